@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.25)
+
+if(NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  set(CMAKE_C_COMPILER clang-22)
+  set(CMAKE_CXX_COMPILER clang++-22)
+endif()
+project(planish VERSION 0.1.0 LANGUAGES C CXX)
+
+option(PLANISH_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections
+                    "SHELL:-Xclang -fno-pch-timestamp")
+add_link_options(-fuse-ld=lld -Wl,--gc-sections)
+# Assertions stay on: they guard against our own mistakes, and none is on a hot path.
+set(CMAKE_CXX_FLAGS_RELEASE -O2)
+
+include(cmake/Component.cmake)
+include(cmake/Mlir.cmake)
+
+add_library(planish_headers INTERFACE)
+target_include_directories(planish_headers INTERFACE include)
+
+add_subdirectory(runtime)
+add_subdirectory(ir)
+add_subdirectory(passes)
+add_subdirectory(targets)
+add_subdirectory(compiler)
+add_subdirectory(tools)
+if(PLANISH_TESTS)
+  enable_testing()
+  find_package(GTest REQUIRED)
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,29 @@
+// What a caller can ask of the compiler.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace planish {
+
+// How far float32 contraction operands and stored activations may be narrowed.
+enum class Precision : uint8_t { f32, tf32, bf16, f16 };
+
+struct CompileOptions {
+  // "cpu" (this machine), "cpu:avx2", "cpu:avx512", "cuda" (this machine's GPU, else sm_80), "cuda:sm_90".
+  std::vector<std::string> targets{"cpu"};
+  // Fixed shapes by input name. A size of -1 stays dynamic.
+  std::map<std::string, std::vector<int64_t>> shapes;
+  Precision precision = Precision::f32;
+  // If set, receives the IR after each stage and each kernel's code.
+  std::filesystem::path dumpDirectory;
+  // Called one call at a time, possibly from the compiler's threads. `total` is 0 when unknown.
+  std::function<void(std::string_view stage, int64_t done, int64_t total)> progress;
+};
+
+}  // namespace planish
