@@ -1,0 +1,1 @@
+planish_component(artifact_writer SOURCES artifact_writer.cpp USES planish_runtime_core)

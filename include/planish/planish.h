@@ -1,0 +1,24 @@
+// The whole C++ API. Every failure that a caller can cause is a planish::Error.
+#pragma once
+
+#include <filesystem>
+
+#include "planish/device.h"
+#include "planish/dtype.h"
+#include "planish/error.h"
+#include "planish/inspect.h"
+#include "planish/options.h"
+#include "planish/program.h"
+#include "planish/tensor.h"
+
+namespace planish {
+
+// Compiles an ONNX model in memory and loads it. Targets left at their default follow `loadOptions.device`.
+PLANISH_EXPORT Program compile(const std::filesystem::path& model, CompileOptions options = {},
+                               const LoadOptions& loadOptions = {});
+
+// Needs none of the targets' devices. `artifact` is replaced only once the new one is whole.
+PLANISH_EXPORT void compileToFile(const std::filesystem::path& model, const std::filesystem::path& artifact,
+                                  const CompileOptions& options = {});
+
+}  // namespace planish

@@ -1,0 +1,106 @@
+// Loading, running and timing compiled programs.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "planish/tensor.h"
+
+namespace planish {
+
+// An input or an output, as a program declares it.
+struct PLANISH_EXPORT TensorSpec {
+  std::string name;
+  DType dtype = DType::f32;
+  // -1 where the size is not fixed.
+  Shape shape;
+  // For each axis, its size or the name that the model gives it.
+  std::vector<std::string> axisNames;
+
+  // "float32 [batch, 3]"
+  std::string typeText() const;
+};
+
+struct LoadOptions {
+  Device device;
+  // CPU threads for each run, the caller's included. 0 is all that this process may use.
+  int threads = 0;
+  // Everything else in an artifact is always checked.
+  bool verifyWeights = true;
+};
+
+struct StepProfile {
+  std::string label;   // the model's node that the step mainly computes
+  std::string kernel;  // the kernel's symbol, shared by the steps that run the same code
+  std::string description;
+  double seconds = 0;
+  int64_t flops = 0;
+  int64_t bytes = 0;
+};
+
+using Feeds = std::map<std::string, Tensor, std::less<>>;
+
+// A compiled model on one device. It is immutable: copies are cheap, and any number of threads may use it.
+class PLANISH_EXPORT Program {
+ public:
+  class Impl;
+  explicit Program(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+  const std::vector<TensorSpec>& inputs() const;
+  const std::vector<TensorSpec>& outputs() const;
+  Device device() const;
+  // The one among the artifact's targets that runs.
+  const std::string& target() const;
+
+  // Puts named inputs in the order of `inputs()`.
+  std::vector<TensorView> order(const Feeds& feeds) const;
+
+  // Returns the outputs in the order of `outputs()`: on the device if any input is, otherwise on the host.
+  std::vector<Tensor> run(const Feeds& feeds) const;
+  std::vector<Tensor> run(std::span<const TensorView> inputs) const;
+
+  // The median seconds that the device takes for a run, with the inputs already on it.
+  double time(const Feeds& feeds, int runs = 50) const;
+  // The median time of each step that runs for these inputs.
+  std::vector<StepProfile> profile(const Feeds& feeds, int runs = 20) const;
+
+  // Replaces `path` atomically.
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  friend class Context;
+  std::shared_ptr<Impl> impl_;
+};
+
+// The working memory and threads for one run at a time. Inputs and outputs are in the program's order.
+class PLANISH_EXPORT Context {
+ public:
+  explicit Context(const Program& program);
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();
+
+  // The shapes that a run would give, valid until the next call. The inputs' data is not read.
+  const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs);
+
+  std::vector<Tensor> run(std::span<const TensorView> inputs);
+  // Writes to the caller's outputs, which overlap neither each other nor an input. Allocates nothing when
+  // warm.
+  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs);
+
+  class Impl;
+
+ private:
+  std::shared_ptr<Program::Impl> program_;
+  std::unique_ptr<Impl> impl_;
+};
+
+// An artifact holds machine code: load only what you would trust as a shared library.
+PLANISH_EXPORT Program load(const std::filesystem::path& artifact, const LoadOptions& options = {});
+
+}  // namespace planish

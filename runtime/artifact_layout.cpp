@@ -1,0 +1,33 @@
+#include "runtime/artifact_layout.h"
+
+#include <xxh_x86dispatch.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "runtime/parallel.h"
+
+namespace planish {
+
+uint64_t ArtifactHeader::computeChecksum() const {
+  return checksum(std::as_bytes(std::span(this, 1)).first(offsetof(ArtifactHeader, headerChecksum)));
+}
+
+uint64_t checksum(std::span<const std::byte> bytes) {
+  return XXH3_64bits_dispatch(bytes.data(), bytes.size());
+}
+
+uint64_t chunkedChecksum(std::span<const std::byte> bytes,
+                         const std::function<void(std::span<const std::byte>)>& afterChunk) {
+  constexpr size_t kChunkBytes = size_t{8} << 20;
+  std::vector<uint64_t> sums((bytes.size() + kChunkBytes - 1) / kChunkBytes);
+  forEachInParallel(sums.size(), [&](size_t index) {
+    const size_t start = index * kChunkBytes;
+    const auto chunk = bytes.subspan(start, std::min(kChunkBytes, bytes.size() - start));
+    sums[index] = checksum(chunk);
+    if (afterChunk) afterChunk(chunk);
+  });
+  return checksum(std::as_bytes(std::span(sums)));
+}
+
+}  // namespace planish

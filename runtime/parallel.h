@@ -1,0 +1,29 @@
+// A parallel loop for one-off work, such as loading. Runs use the CPU driver's pool instead.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <future>
+#include <vector>
+
+#include "runtime/os.h"
+
+namespace planish {
+
+// Rethrows an exception from `body` once every thread has stopped.
+inline void forEachInParallel(size_t count, const std::function<void(size_t)>& body) {
+  constexpr size_t kMaxThreads = 16;
+  const size_t threads = std::min({count, kMaxThreads, static_cast<size_t>(usableProcessorCount())});
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t index = next++; index < count; index = next++) body(index);
+  };
+  std::vector<std::future<void>> helpers;
+  for (size_t thread = 1; thread < threads; ++thread) helpers.push_back(std::async(std::launch::async, work));
+  work();
+  for (std::future<void>& helper : helpers) helper.get();
+}
+
+}  // namespace planish
