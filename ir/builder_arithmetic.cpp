@@ -1,0 +1,74 @@
+// Records scalar arithmetic over tensors.
+#include "ir/builder.h"
+#include "ir/known_elements.h"
+
+namespace planish::ir {
+namespace {
+
+bool isComparison(ScalarOp function) {
+  return function == ScalarOp::equal || function == ScalarOp::less || function == ScalarOp::lessEqual;
+}
+
+bool accepts(ScalarOp function, DType dtype) {
+  using enum ScalarOp;
+  if (isComparison(function) || llvm::is_contained({select, minimum, maximum}, function)) return true;
+  if (llvm::is_contained({bitAnd, bitOr, bitXor, bitNot}, function)) return !isFloat(dtype);
+  if (function == shiftLeft || function == shiftRight) return isInteger(dtype);
+  if (llvm::is_contained({add, sub, mul, div, rem, mod, pow, neg, abs}, function))
+    return dtype != DType::boolean;
+  return isFloat(dtype);
+}
+
+// Small whole powers are cheaper, and no less accurate, as products.
+Value expandedPower(Value x, mlir::Value exponent) {
+  const auto known = knownSplat(exponent);
+  if (!known) return {};
+  if (known->real() == 1) return x;
+  if (known->real() == 2) return x * x;
+  if (known->real() == 3) return x * x * x;
+  return {};
+}
+
+}  // namespace
+
+Value apply(ScalarOp function, const std::vector<Operand>& operands) {
+  const size_t firstTyped = function == ScalarOp::select ? 1 : 0;
+  Graph& graph =
+      std::ranges::find_if(operands, [](const Operand& x) { return !!x.value(); })->value().graph();
+  const std::string name = stringifyScalarOp(function).str();
+  std::optional<DType> agreed;
+  Shape shape;
+  for (const auto [i, operand] : llvm::enumerate(operands)) {
+    const Value x = operand.value();
+    if (!x) continue;
+    shape = broadcastShapes(graph, shape, x.shape());
+    if (i < firstTyped) {
+      if (x.dtype() != DType::boolean) graph.fail("a condition must be bool, not ", x.dtype());
+    } else if (agreed.value_or(x.dtype()) != x.dtype()) {
+      graph.fail("the operands of ", name, " are ", *agreed, " and ", x.dtype(), ", but must be of one type");
+    } else {
+      agreed = x.dtype();
+    }
+  }
+  const DType dtype = agreed.value_or(DType::f32);
+  if (!accepts(function, dtype)) graph.fail(name, " does not take ", dtype);
+
+  std::vector<mlir::Value> arguments;
+  for (const Operand& operand : operands) {
+    const Value x = operand.value();
+    arguments.push_back(
+        x ? broadcastTo(x, shape).mlir()
+          : graph.create<SplatOp>(shape, dtype, operand.number().attribute(graph.context(), dtype)).mlir());
+  }
+  if (function == ScalarOp::pow)
+    if (const Value expanded = expandedPower(graph(arguments[0]), arguments[1])) return expanded;
+  return evaluated(
+      graph.create<MapOp>(shape, isComparison(function) ? DType::boolean : dtype, function, arguments));
+}
+
+Value cast(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  return evaluated(x.graph().create<MapOp>(x.shape(), dtype, ScalarOp::cast, mlir::ValueRange{x.mlir()}));
+}
+
+}  // namespace planish::ir

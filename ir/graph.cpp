@@ -1,0 +1,192 @@
+#include "ir/graph.h"
+
+namespace planish::ir {
+namespace {
+
+std::shared_ptr<mlir::MLIRContext> makeContext() {
+  auto context = std::make_shared<mlir::MLIRContext>();
+  context->loadDialect<GraphDialect, KernelDialect>();
+  return context;
+}
+
+// Whether `size` is min(x, c) for an x that `other` broadcasts, as when a table is cut to a sequence's
+// length. Such a size is 1 only where x is, so it cannot be stretched unless x is too.
+std::optional<Expr> uncutSize(const Expr& size, const Expr& other) {
+  const Atom* atom = size.asAtom();
+  if (!atom || atom->kind != Atom::Kind::min) return std::nullopt;
+  for (int i = 0; i < 2; ++i) {
+    const Expr& x = atom->operands[i];
+    if (atom->operands[1 - i].bounds().low > 1 && broadcastOf(Shape{x, other}) == other) return x;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+int Value::axis(int64_t axis) const {
+  if (axis < -rank() || axis >= rank())
+    graph().fail("axis ", axis, " is out of range for the shape ", graph().describe(shape()));
+  return static_cast<int>(axis < 0 ? axis + rank() : axis);
+}
+
+Graph::Graph() : Graph(makeContext(), std::make_shared<ConstantPool>()) {}
+
+Graph::Graph(std::shared_ptr<mlir::MLIRContext> context, std::shared_ptr<ConstantPool> constants)
+    : context_(std::move(context)),
+      constants_(std::move(constants)),
+      builder_(context_.get()),
+      location_(builder_.getUnknownLoc()) {
+  replaceModule(mlir::ModuleOp::create(location_));
+}
+
+std::unique_ptr<Graph> Graph::clone() const {
+  std::unique_ptr<Graph> copy(new Graph(context_, constants_));
+  copy->replaceModule(module().clone());
+  copy->inputs_ = inputs_;
+  copy->outputs_ = outputs_;
+  copy->symbols_ = symbols_;
+  copy->facts_ = facts_;
+  return copy;
+}
+
+void Graph::replaceModule(mlir::OwningOpRef<mlir::ModuleOp> module) {
+  module_ = std::move(module);
+  builder_.setInsertionPointToEnd(&body());
+}
+
+Value Graph::addInput(const std::string& name, DType dtype, std::span<const Dimension> dimensions) {
+  Port port{name, dtype, {}, {}};
+  const int position = static_cast<int>(inputs_.size());
+  for (const Dimension& dimension : dimensions) {
+    if (dimension.size) {
+      if (*dimension.size < 0 || *dimension.size > kMaxSize)
+        planish::fail("input '", name, "' cannot have the size ", *dimension.size);
+      port.shape.emplace_back(*dimension.size);
+      port.axisNames.push_back(std::to_string(*dimension.size));
+      continue;
+    }
+    const int axis = static_cast<int>(port.shape.size());
+    port.shape.push_back(Expr::symbol(static_cast<int>(symbols_.size())));
+    port.axisNames.push_back(dimension.name.empty() ? toText(name, ".shape[", axis, "]") : dimension.name);
+    symbols_.push_back({position, axis});
+  }
+  inputs_.push_back(port);
+  return create<InputOp>(port.shape, dtype, position);
+}
+
+void Graph::addOutput(const std::string& name, Value value, std::vector<std::string> axisNames) {
+  OutputOp::create(builder_, location_, value.mlir(), outputs_.size());
+  axisNames.resize(value.rank());
+  for (int axis = 0; axis < value.rank(); ++axis)
+    if (axisNames[axis].empty() || value.size(axis).isConstant())
+      axisNames[axis] = describe(value.size(axis));
+  outputs_.push_back({name, value.dtype(), {}, std::move(axisNames)});
+}
+
+void Graph::beginNode(const std::string& node) {
+  builder_.setInsertionPointToEnd(&body());
+  location_ = mlir::NameLoc::get(builder_.getStringAttr(node));
+}
+
+void Graph::insertBefore(mlir::Operation* op) {
+  builder_.setInsertionPoint(op);
+  location_ = op->getLoc();
+}
+
+void Graph::insertAfter(mlir::Operation* op) {
+  builder_.setInsertionPointAfter(op);
+  location_ = op->getLoc();
+}
+
+std::string Graph::prefix() const {
+  const auto name = mlir::dyn_cast<mlir::NameLoc>(location_);
+  return name && !name.getName().empty() ? name.getName().str() + ": " : "";
+}
+
+std::string Graph::describe(const Expr& size) const {
+  const auto anyOperand = [](const Atom& atom) {
+    return atom.kind == Atom::Kind::broadcast ? std::optional(atom.operands[0]) : std::nullopt;
+  };
+  const std::string text = size.substitute(anyOperand).str();
+  std::string named;
+  for (size_t i = 0; i < text.size();) {
+    llvm::StringRef rest = llvm::StringRef(text).drop_front(i + 1);
+    size_t id = 0;
+    if (text[i] == 's' && !rest.consumeInteger(10, id) && id < symbols_.size()) {
+      named += inputs_[symbols_[id].input].axisNames[symbols_[id].axis];
+      i = text.size() - rest.size();
+    } else {
+      named += text[i++];
+    }
+  }
+  return named;
+}
+
+std::string Graph::describe(std::span<const Expr> shape) const {
+  std::string text;
+  for (const Expr& size : shape) text += (text.empty() ? "" : ", ") + describe(size);
+  return "[" + text + "]";
+}
+
+Shape Graph::simplify(std::span<const Expr> shape) const {
+  Shape result;
+  for (const Expr& size : shape) result.push_back(simplify(size));
+  return result;
+}
+
+void Graph::require(const Expr& violation, const Expr& a, const char* relation, const Expr& b,
+                    const std::string& what) {
+  const Bounds bounds = violation.bounds();
+  if (bounds.low > 0 || bounds.high < 0) fail(what, ": ", describe(a), relation, describe(b));
+  facts_.addCheck({violation, toText(prefix(), what, ": {}", relation, "{}"), {a, b}});
+}
+
+Expr Graph::requireEqual(const Expr& a, const Expr& b, const std::string& what) {
+  const Expr x = simplify(a);
+  const Expr y = simplify(b);
+  if (x == y) return x;
+  if (provablyAtMost(x + 1, y) || provablyAtMost(y + 1, x))
+    fail(what, ": ", describe(x), " is not ", describe(y));
+  if (facts_.equate(x, y, prefix() + what + ": {} is not {}", {x, y})) simplifySizes();
+  return simplify(y.isConstant() ? y : x);
+}
+
+void Graph::requireAtMost(const Expr& a, const Expr& b, const std::string& what) {
+  require(max(simplify(a - b), 0), simplify(a), " is more than ", simplify(b), what);
+}
+
+Expr Graph::requireBroadcast(const Expr& a, const Expr& b, const std::string& what) {
+  const Expr x = simplify(a);
+  const Expr y = simplify(b);
+  if (x == y || y == 1) return x;
+  if (x == 1) return y;
+  for (const auto& [cut, other] : {std::pair(x, y), std::pair(y, x)}) {
+    if (const auto whole = uncutSize(cut, other)) {
+      requireEqual(cut, *whole, what);
+      return simplify(other);
+    }
+  }
+  const auto cannotBeOne = [](const Expr& size) { return size.bounds().low > 1 || size.knownDivisor() != 1; };
+  if (cannotBeOne(x) && cannotBeOne(y)) return requireEqual(x, y, what);
+  require((1 - isEqual(x, y)) * (1 - isEqual(x, 1)) * (1 - isEqual(y, 1)), x, " is not ", y, what);
+  return cannotBeOne(x) ? x : cannotBeOne(y) ? y : simplify(broadcastOf(Shape{x, y}));
+}
+
+void Graph::simplifySizes() {
+  llvm::DenseMap<mlir::Type, mlir::Type> types;
+  for (mlir::Operation& op : body()) {
+    for (mlir::Value result : op.getResults()) {
+      const TensorType type = typeOf(result);
+      mlir::Type& simpler = types[type];
+      if (!simpler)
+        simpler =
+            TensorType::get(context(), simplify(type.shape()), type.dtype(), type.storage(), type.layout());
+      result.setType(simpler);
+    }
+    for (const mlir::NamedAttribute& attribute : op.getAttrDictionary())
+      if (auto exprs = mlir::dyn_cast<ExprsAttr>(attribute.getValue()))
+        op.setAttr(attribute.getName(), ExprsAttr::get(context(), simplify(exprs.value())));
+  }
+}
+
+}  // namespace planish::ir

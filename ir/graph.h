@@ -1,0 +1,129 @@
+// A graph under construction or transformation: its MLIR module, signature, constants and size facts.
+#pragma once
+
+#include "ir/constant_pool.h"
+#include "ir/dialects.h"
+#include "ir/size_facts.h"
+#include "planish/error.h"
+
+namespace planish::ir {
+
+class Graph;
+
+// A tensor in a graph. ir/builder.h has the operations on it.
+class Value {
+ public:
+  Value() = default;
+  Value(Graph& graph, mlir::Value value) : graph_(&graph), value_(value) {}
+
+  explicit operator bool() const { return graph_ != nullptr; }
+  Graph& graph() const { return *graph_; }
+  mlir::Value mlir() const { return value_; }
+  template <class Op>
+  Op definedBy() const {
+    return value_.getDefiningOp<Op>();
+  }
+
+  const Shape& shape() const { return shapeOf(value_); }
+  DType dtype() const { return dtypeOf(value_); }
+  int rank() const { return static_cast<int>(shape().size()); }
+  // Turns an axis that may count from the end into one that does not, or fails.
+  int axis(int64_t axis) const;
+  const Expr& size(int64_t along) const { return shape()[axis(along)]; }
+
+ private:
+  Graph* graph_ = nullptr;
+  mlir::Value value_;
+};
+
+// An input's axis: a fixed size, or none for one chosen at run time. The name is for messages only.
+struct Dimension {
+  std::optional<int64_t> size;
+  std::string name;
+};
+
+struct Port {
+  std::string name;
+  DType dtype;
+  Shape shape;  // of an input, as declared; outputs take theirs from the graph
+  std::vector<std::string> axisNames;
+};
+
+// Symbol `i` is the size of an input along an axis.
+struct SymbolSource {
+  int input;
+  int axis;
+};
+
+class Graph {
+ public:
+  Graph();
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+  // Another graph with the same operations, in the same MLIR context and over the same constants.
+  std::unique_ptr<Graph> clone() const;
+
+  mlir::MLIRContext* context() const { return context_.get(); }
+  mlir::ModuleOp module() const { return *module_; }
+  mlir::Block& body() const { return *module().getBody(); }
+  // Takes over a module of this graph's context.
+  void replaceModule(mlir::OwningOpRef<mlir::ModuleOp> module);
+  ConstantPool& constants() const { return *constants_; }
+
+  Value addInput(const std::string& name, DType dtype, std::span<const Dimension> dimensions);
+  void addOutput(const std::string& name, Value value, std::vector<std::string> axisNames = {});
+  const std::vector<Port>& inputs() const { return inputs_; }
+  const std::vector<Port>& outputs() const { return outputs_; }
+  const std::vector<SymbolSource>& symbols() const { return symbols_; }
+
+  // New operations go at the end, and belong to `node`, such as "node 'fc1' (Gemm)". Errors start with it.
+  void beginNode(const std::string& node);
+  // New operations go before `op`, and belong to its node.
+  void insertBefore(mlir::Operation* op);
+  void insertAfter(mlir::Operation* op);
+  Value operator()(mlir::Value value) { return {*this, value}; }
+
+  template <class Op, class... Arguments>
+  Value create(const Shape& shape, DType dtype, Arguments&&... arguments) {
+    const mlir::Type type = TensorType::get(context(), simplify(shape), dtype);
+    return {*this, Op::create(builder_, location_, type, std::forward<Arguments>(arguments)...)};
+  }
+  mlir::OpBuilder& builder() { return builder_; }
+
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    planish::fail(prefix(), parts...);
+  }
+  // With the model's names for symbols: "[batch, 128]".
+  std::string describe(const Expr& size) const;
+  std::string describe(std::span<const Expr> shape) const;
+
+  Expr simplify(const Expr& size) const { return facts_.simplify(size); }
+  Shape simplify(std::span<const Expr> shape) const;
+  // These fail now if the sizes cannot be right, and otherwise add a check for run time. Either way the
+  // message is "<node>: <what>: <a> is not <b>". An equality may simplify the shapes of existing values.
+  Expr requireEqual(const Expr& a, const Expr& b, const std::string& what);
+  void requireAtMost(const Expr& a, const Expr& b, const std::string& what);
+  // The size that two sizes broadcast to.
+  Expr requireBroadcast(const Expr& a, const Expr& b, const std::string& what);
+  const std::vector<SizeCheck>& checks() const { return facts_.checks(); }
+
+ private:
+  Graph(std::shared_ptr<mlir::MLIRContext> context, std::shared_ptr<ConstantPool> constants);
+  std::string prefix() const;
+  void require(const Expr& violation, const Expr& a, const char* relation, const Expr& b,
+               const std::string& what);
+  void simplifySizes();
+
+  std::shared_ptr<mlir::MLIRContext> context_;
+  std::shared_ptr<ConstantPool> constants_;
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+  mlir::OpBuilder builder_;
+  mlir::Location location_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
+  std::vector<SymbolSource> symbols_;
+  SizeFacts facts_;
+};
+
+}  // namespace planish::ir

@@ -1,0 +1,18 @@
+// Evaluates shape arithmetic while the graph is built, so that none of it becomes a kernel.
+#pragma once
+
+#include "ir/builder.h"
+
+namespace planish::ir {
+
+// Whether a tensor of this shape may have its elements listed.
+bool isSmall(std::span<const Expr> shape);
+// In row-major order, for a small shape.
+std::vector<Coordinates> allCoordinates(std::span<const Expr> shape);
+// Index maps are stored without their indices' extents, which the result's type already has.
+std::vector<Expr> storedForm(Graph& graph, std::vector<Expr> formulas);
+
+// If the operation that defines `x` can be evaluated, erases it and returns its value. Otherwise returns `x`.
+Value evaluated(Value x);
+
+}  // namespace planish::ir
