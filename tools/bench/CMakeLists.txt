@@ -1,0 +1,1 @@
+add_executable(planish-fma-peak fma_peak.cpp)

@@ -1,0 +1,85 @@
+"""The benchmark's command line."""
+
+import sys
+from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+
+from . import agree, cpu, footprint, gpu
+from .accuracy import TOLERANCES
+from .engines import ONNX_PEERS
+from .model_files import EXPORTERS, cores
+from .workloads import MODELS
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ArgumentTypeError(f"{text} is not positive")
+    return int(text)
+
+
+def add_timing_options(command: ArgumentParser, runs: int) -> None:
+    command.add_argument("--rounds", type=positive, default=5, help="turns that each engine takes")
+    command.add_argument("--runs", type=positive, default=runs, help="timed runs in a turn")
+    command.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
+    command.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+
+
+def make_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="tools/dev bench", description="Measures planish beside its peers.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add_command(module: ModuleType, models: Sequence[str], batches: list[int]) -> ArgumentParser:
+        name, about = module.__name__.rpartition(".")[2], module.__doc__
+        command = commands.add_parser(
+            name, help=about, description=about, formatter_class=ArgumentDefaultsHelpFormatter
+        )
+        command.set_defaults(main=module.main)
+        command.add_argument("--models", nargs="+", choices=MODELS, default=models, help="which models")
+        command.add_argument("--batches", nargs="+", type=positive, default=batches, help="batch sizes")
+        command.add_argument(
+            "--lengths", nargs="+", type=positive, help="token counts, in place of the usual ones"
+        )
+        command.add_argument(
+            "--folder", type=Path, default=Path(".cache/models"), help="where models are kept"
+        )
+        return command
+
+    on_cpu = add_command(cpu, MODELS, batches=[1])
+    installed = [peer for peer in ONNX_PEERS if find_spec(peer)]
+    on_cpu.add_argument(
+        "--peers", nargs="*", choices=ONNX_PEERS, default=installed, help="none: planish alone"
+    )
+    on_cpu.add_argument("--threads", type=positive, default=cores(), help="for every engine")
+    on_cpu.set_defaults(device="cpu", precision="f32")
+    add_timing_options(on_cpu, runs=10)
+
+    on_gpu = add_command(gpu, ["minilm", "bert", "vit", "resnet50"], batches=[1])
+    on_gpu.add_argument(
+        "--peers", nargs="*", choices=gpu.TORCH_PEERS, default=["eager"], help="none: planish alone"
+    )
+    on_gpu.add_argument("--device", default="cuda", help="cpu runs the same comparison without a GPU")
+    on_gpu.add_argument("--precision", choices=TOLERANCES, default="f16", help="for every engine")
+    on_gpu.add_argument("--dynamic", action="store_true", help="give planish a file with dynamic sizes")
+    add_timing_options(on_gpu, runs=50)
+
+    agreeing = add_command(agree, MODELS, batches=[1, 2, 5])
+    agreeing.add_argument("--device", default="cpu", help="where planish runs")
+    agreeing.add_argument(
+        "--precisions", nargs="+", choices=TOLERANCES, default=["f32"], help="an artifact each"
+    )
+    agreeing.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS, help="a file each")
+
+    sizing = add_command(footprint, ["bert"], batches=[1])
+    for command in (on_cpu, sizing):
+        command.add_argument("--exporter", choices=EXPORTERS, default="dynamo", help="which makes the files")
+    for command in (on_cpu, sizing, agreeing):
+        command.add_argument("--random", action="store_true", help="use random weights, and no network")
+    return parser
+
+
+if __name__ == "__main__":
+    options = make_parser().parse_args()
+    sys.exit(0 if options.main(options) else 1)

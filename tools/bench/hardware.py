@@ -1,0 +1,23 @@
+"""The name and the arithmetic peak of what a benchmark runs on."""
+
+import re
+import subprocess
+from pathlib import Path
+
+
+def device_name(device: str) -> str:
+    if device == "cpu":
+        fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+        # Virtual machines often give a vague name, which the numbers make exact.
+        return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+    query = [
+        "nvidia-smi",
+        "--query-gpu=name",
+        "--format=csv,noheader",
+        f"--id={device.partition(':')[2] or 0}",
+    ]
+    return subprocess.check_output(query, text=True).strip()
+
+
+def cpu_peak_flops(threads: int) -> float:
+    return float(subprocess.check_output(["planish-fma-peak", str(threads)]))
