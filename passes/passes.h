@@ -1,0 +1,53 @@
+// The rewrites that know no hardware, in the order in which the pipeline runs them.
+#pragma once
+
+#include "ir/graph.h"
+#include "planish/options.h"
+
+namespace planish::passes {
+
+// Merges equal operations and drops unused ones.
+void simplify(ir::Graph& graph);
+
+// Finds layer norm, RMS norm, GELU, softmax and attention where they are spelled out in primitives.
+void recognizeComposites(ir::Graph& graph);
+
+// Decomposes each attention for which `isEmitted` is false.
+void decomposeAttention(ir::Graph& graph, const std::function<bool(ir::AttentionOp)>& isEmitted);
+
+// Turns products of one tensor with several constant matrices, and their biases, into one wider product.
+void mergeProducts(ir::Graph& graph);
+
+// Turns a convolution into a contraction over patches, or into a sum over windows if it is depthwise.
+void lowerConvolutions(ir::Graph& graph);
+
+// Marks products with the type that their operands may be rounded to, and narrows stored activations.
+void applyPrecision(ir::Graph& graph, Precision precision);
+
+// Orders each value's axes in memory as its producer computes them, and gives each output a value of its own.
+void assignOrders(ir::Graph& graph);
+
+// Whether values can be computed while compiling.
+class Constness {
+ public:
+  explicit Constness(ir::Graph& graph);
+  bool operator()(mlir::Value value) const { return constants_.contains(value); }
+
+ private:
+  llvm::DenseSet<mlir::Value> constants_;
+};
+
+// Numbers the operations that can meet bad data, in this attribute, and returns their error messages.
+inline constexpr const char* kFaultAttribute = "fault";
+std::vector<std::string> numberFaults(ir::Graph& graph);
+
+// Groups operations into fusions, after which the graph holds only those, inputs, constants and outputs.
+// A softmax or a normalize is decomposed within its fusion, and the last operation of that gets this
+// attribute.
+inline constexpr const char* kRowProgramAttribute = "row_program";
+void fuse(ir::Graph& graph);
+// A constant fusion runs while compiling.
+bool isConstantFusion(ir::FusionOp fusion);
+bool isConstantInput(ir::FusionOp fusion, size_t position);
+
+}  // namespace planish::passes

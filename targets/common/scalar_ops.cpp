@@ -1,0 +1,165 @@
+#include "targets/common/scalar_ops.h"
+
+#include "ir/builder.h"
+#include "targets/common/math.h"
+
+namespace planish::codegen {
+namespace {
+
+using ir::ScalarOp;
+
+Val less(DType dtype, Val a, Val b) {
+  return isFloat(dtype) || isSignedInteger(dtype) ? a < b : lessUnsigned(a, b);
+}
+
+Val extreme(bool largest, DType dtype, Val a, Val b) {
+  // With a constant second, the test for NaN folds away.
+  if (a.mlir().getDefiningOp<mlir::arith::ConstantOp>()) std::swap(a, b);
+  const Val chosen = select(largest ? less(dtype, a, b) : less(dtype, b, a), b, a);
+  return isFloat(dtype) ? select(isNan(b), b, chosen) : chosen;
+}
+
+Val divideIntegers(bool wantsRemainder, DType dtype, Val a, Val b) {
+  // Dividing by 0, or the lowest number by -1, would raise a signal.
+  const Val byMinusOne = isSignedInteger(dtype) ? equal(b, -1) : equal(b, 0).like(0);
+  const Val safe = select(equal(b, 0) | byMinusOne, 1, b);
+  if (wantsRemainder) return isSignedInteger(dtype) ? a % safe : remainderUnsigned(a, safe);
+  const Val quotient = isSignedInteger(dtype) ? a / safe : divideUnsigned(a, safe);
+  return select(equal(b, 0), 0, select(byMinusOne, -quotient, quotient));
+}
+
+Val remainder(DType dtype, Val a, Val b) {
+  return isFloat(dtype) ? fmod(a, b) : divideIntegers(true, dtype, a, b);
+}
+
+Val modulo(DType dtype, Val a, Val b) {
+  const Val rest = remainder(dtype, a, b);
+  if (!isFloat(dtype) && !isSignedInteger(dtype)) return rest;
+  const Val result = select(notEqual(rest, 0) & ((rest < 0) ^ (b < 0)), rest + b, rest);
+  return isFloat(dtype) ? copySign(result, b) : result;
+}
+
+Val integerPower(DType dtype, Val base, Val exponent) {
+  Code& code = base.code();
+  const Vals start = Operand::unify({1, base, exponent});
+  const Val power = code.forRange(0, code.i32(base.bits()), 1, start, [](Val, const Vals& x) {
+    return Vals{select(notEqual(x[2] & 1, 0), x[0] * x[1], x[0]), x[1] * x[1], shiftRightUnsigned(x[2], 1)};
+  })[0];
+  return isSignedInteger(dtype) ? select((exponent < 0) & notEqual(abs(base), 1), 0, power) : power;
+}
+
+Val shift(bool left, DType dtype, Val x, Val amount) {
+  const Val inRange = lessUnsigned(amount, x.bits());
+  const Val safe = select(inRange, amount, x.bits() - 1);
+  if (!left && isSignedInteger(dtype)) return x >> safe;
+  return select(inRange, left ? x << safe : shiftRightUnsigned(x, safe), 0);
+}
+
+// Rounds to odd, so that rounding again to half precision gives what rounding once would.
+Val narrowedToOdd(Val x) {
+  Code& code = x.code();
+  const Val nearest = convert(x, code.f32Type());
+  const Val back = convert(nearest, x.elementType());
+  const Val bits = bitcast(nearest, code.integerType(32));
+  const Val towardZero = select(abs(back) > abs(x), bits - 1, bits);
+  return bitcast(select(notEqual(back, x), towardZero | 1, bits), code.f32Type());
+}
+
+}  // namespace
+
+Val applyScalarOp(ScalarOp function, DType dtype, const Vals& operands) {
+  const Val a = operands.front();
+  const Val b = operands.back();
+  switch (function) {
+    case ScalarOp::add: return a + b;
+    case ScalarOp::sub: return a - b;
+    case ScalarOp::mul: return a * b;
+    case ScalarOp::div: return isFloat(dtype) ? a / b : divideIntegers(false, dtype, a, b);
+    case ScalarOp::rem: return remainder(dtype, a, b);
+    case ScalarOp::mod: return modulo(dtype, a, b);
+    case ScalarOp::pow: return isFloat(dtype) ? pow(a, b) : integerPower(dtype, a, b);
+    case ScalarOp::minimum: return extreme(false, dtype, a, b);
+    case ScalarOp::maximum: return extreme(true, dtype, a, b);
+    case ScalarOp::bitAnd: return a & b;
+    case ScalarOp::bitOr: return a | b;
+    case ScalarOp::bitXor: return a ^ b;
+    case ScalarOp::shiftLeft: return shift(true, dtype, a, b);
+    case ScalarOp::shiftRight: return shift(false, dtype, a, b);
+    case ScalarOp::equal: return equal(a, b);
+    case ScalarOp::less: return less(dtype, a, b);
+    case ScalarOp::lessEqual: return isFloat(dtype) ? a <= b : ~less(dtype, b, a);
+    case ScalarOp::neg: return -a;
+    case ScalarOp::abs: return isFloat(dtype) || isSignedInteger(dtype) ? abs(a) : a;
+    case ScalarOp::bitNot: return ~a;
+    case ScalarOp::floor: return floor(a);
+    case ScalarOp::ceil: return ceil(a);
+    case ScalarOp::round: return roundToEven(a);
+    case ScalarOp::sqrt: return sqrt(a);
+    case ScalarOp::exp: return exp(a);
+    case ScalarOp::expm1: return expm1(a);
+    case ScalarOp::log: return log(a);
+    case ScalarOp::log1p: return log1p(a);
+    case ScalarOp::sin: return sin(a);
+    case ScalarOp::cos: return cos(a);
+    case ScalarOp::atan: return atan(a);
+    case ScalarOp::tanh: return tanh(a);
+    case ScalarOp::erf: return erf(a);
+    case ScalarOp::sigmoid: return sigmoid(a);
+    case ScalarOp::gelu: return gelu(a);
+    case ScalarOp::geluTanh: return geluTanh(a);
+    case ScalarOp::select: return select(a, operands[1], b);
+    case ScalarOp::cast: break;
+  }
+  llvm_unreachable("a cast needs two types");
+}
+
+Val cast(Val x, DType from, DType to) {
+  Code& code = x.code();
+  const mlir::Type type = code.computeType(to);
+  if (to == DType::boolean) return notEqual(x, 0);
+  if (isFloat(from) && !isFloat(to)) {
+    // Saturates at 32 or 64 bits, and wraps from there.
+    const mlir::Type wide = code.integerType(byteWidth(to) == 8 || to == DType::u32 ? 64 : 32);
+    return convert(code.call(to == DType::u64 ? "llvm.fptoui.sat" : "llvm.fptosi.sat", x.typeWith(wide), {x}),
+                   type);
+  }
+  const Val converted = from == DType::f64 && isHalf(to)         ? narrowedToOdd(x)
+                        : isFloat(from) || isSignedInteger(from) ? convert(x, type)
+                                                                 : convertUnsigned(x, type);
+  return isHalf(to) ? fromStorage(toStorage(converted, to), to) : converted;
+}
+
+Val combine(ir::Reduction reduction, DType dtype, Val a, Val b) {
+  if (reduction == ir::Reduction::sum) return dtype == DType::boolean ? a | b : a + b;
+  if (reduction == ir::Reduction::product) return a * b;
+  return extreme(reduction == ir::Reduction::maximum, dtype, a, b);
+}
+
+Val identityOf(Code& code, ir::Reduction reduction, DType dtype) {
+  return constantOf(code, ir::identityOf(reduction, dtype).attribute(code.builder().getContext(), dtype),
+                    dtype);
+}
+
+Val constantOf(Code& code, mlir::TypedAttr number, DType dtype) {
+  const ir::Scalar scalar(number);
+  const mlir::Type type = code.computeType(dtype);
+  return isFloat(dtype) ? code.real(type, scalar.real()) : code.integer(type, scalar.integer());
+}
+
+Val fromStorage(Val stored, DType storage) {
+  if (storage == DType::boolean) return notEqual(stored, 0);
+  return convert(stored, stored.code().computeType(storage));
+}
+
+Val toStorage(Val x, DType storage) {
+  if (storage == DType::bf16) return x.code().roundToBf16(x);
+  return convertUnsigned(x, x.code().storageType(storage));
+}
+
+Val Code::roundToBf16(Val x) {
+  const Val bits = bitcast(x, integerType(32));
+  const Val rounded = select(isNan(x), bits | 0x400000, bits + 0x7FFF + (shiftRightUnsigned(bits, 16) & 1));
+  return bitcast(convert(shiftRightUnsigned(rounded, 16), integerType(16)), storageType(DType::bf16));
+}
+
+}  // namespace planish::codegen

@@ -1,0 +1,70 @@
+// What the pipeline needs from each kind of hardware.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+#include "planish/options.h"
+#include "targets/common/kernel.h"
+
+namespace planish::codegen {
+
+// One call of one function, over the fusion's inputs, its result and its workspaces.
+struct Launch {
+  std::string symbol;
+  std::string description;
+  // Blocks along three axes on a GPU, tasks on the CPU. Variants for different sizes have grids of which all
+  // but one are empty.
+  std::vector<Expr> grid;
+  Expr scratchBytes;  // for each CPU thread
+  int threads = 0;
+  int sharedBytes = 0;
+  int cluster = 1;
+  bool launchesEarly = false;
+};
+
+struct CompiledFusion {
+  std::vector<Launch> launches;
+  // Sizes of extra buffers, of undefined content, that live as long as the launches.
+  std::vector<Expr> workspaceBytes;
+  std::string code;
+  // Assembly for people, if asked for.
+  std::string listing;
+};
+
+// What a device must have to run the code.
+struct Requirements {
+  enum class Device : uint8_t { cpu, cuda };
+  Device device;
+  std::string name;  // as --target spells it
+  std::string listingExtension;
+  std::vector<std::string> features;
+  int minCapability = 0;
+  int maxCapability = 0;
+};
+
+class Target {
+ public:
+  Target() = default;
+  Target(const Target&) = delete;
+  Target& operator=(const Target&) = delete;
+  virtual ~Target() = default;
+
+  virtual Requirements requirements() const = 0;
+  // The precision that it gives when asked for one, which is never lower.
+  virtual Precision precisionFor(Precision asked) const = 0;
+  // Attention that it does not emit is decomposed.
+  virtual bool emitsAttention(ir::AttentionOp attention) const = 0;
+  // Runs before fusion, once every value has its order and storage type. Inserts the copies that give
+  // operands the layouts their kernels read, and may leave a schedule on a hero as an attribute. Copies of
+  // constants are made while compiling. An operand of a contraction, and a query, key or value, always
+  // reaches its kernel as views and zero pads of one input: see ir::traceOperand.
+  virtual void chooseLayouts(ir::Graph& graph) const = 0;
+  // Called from several threads at once, so it must not change the graph. Symbols start with `name`.
+  virtual CompiledFusion compile(const Fusion& fusion, const std::string& name, bool wantsListing) const = 0;
+  // Either one module for all of `codes`, or one for each.
+  virtual std::vector<std::string> link(std::vector<std::string> codes) const = 0;
+};
+
+}  // namespace planish::codegen
