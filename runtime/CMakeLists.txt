@@ -12,7 +12,24 @@ add_custom_command(
 
 planish_component(
   runtime_core
-  SOURCES ${generated}/runtime/artifact_generated.h artifact_layout.cpp os.cpp cpu/host.cpp cuda/api.cpp
-          cuda/device_info.cpp
+  SOURCES ${generated}/runtime/artifact_generated.h
+          artifact.cpp artifact_layout.cpp artifact_validation.cpp c_api.cpp context.cpp device.cpp inspect.cpp
+          launch_plan.cpp os.cpp program.cpp sizes.cpp tensor.cpp
+          cpu/driver.cpp cpu/host.cpp cpu/thread_pool.cpp
+          cuda/api.cpp cuda/device_info.cpp cuda/driver.cpp cuda/executable.cpp cuda/gpu.cpp cuda/runner.cpp
+          cuda/staging.cpp cuda/step_graph.cpp
   USES ${PLANISH_CPUINFO} ${PLANISH_XXHASH} Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(planish_runtime_core SYSTEM PUBLIC ${generated})
+
+# planish_shared_library(NAME [SOURCES...]) holds the whole runtime, and exports what this folder's exports.map lists.
+function(planish_shared_library name)
+  set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  add_library(${name} SHARED ${ARGN} $<TARGET_OBJECTS:planish_runtime_core>)
+  target_link_libraries(${name} PUBLIC planish_headers PRIVATE planish_runtime_core)
+  # It cannot be unloaded, since it may have threads and a fork handler.
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--no-undefined,-z,nodelete
+                      LINKER:-z,pack-relative-relocs,-Bsymbolic-functions)
+  set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
+endfunction()
+
+planish_shared_library(planish_runtime)

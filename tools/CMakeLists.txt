@@ -1,0 +1,4 @@
+add_subdirectory(bench)
+if(TARGET planish)
+  add_subdirectory(planish)
+endif()

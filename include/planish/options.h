@@ -9,10 +9,20 @@
 #include <string_view>
 #include <vector>
 
+#include "planish/error.h"
+
 namespace planish {
 
 // How far float32 contraction operands and stored activations may be narrowed.
 enum class Precision : uint8_t { f32, tf32, bf16, f16 };
+
+inline Precision parsePrecision(std::string_view text) {
+  if (text == "f32") return Precision::f32;
+  if (text == "tf32") return Precision::tf32;
+  if (text == "bf16") return Precision::bf16;
+  if (text == "f16") return Precision::f16;
+  fail("unknown precision '", text, "': expected f32, tf32, bf16 or f16");
+}
 
 struct CompileOptions {
   // "cpu" (this machine), "cpu:avx2", "cpu:avx512", "cuda" (this machine's GPU, else sm_80), "cuda:sm_90".

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,9 +27,15 @@ struct PLANISH_EXPORT TensorSpec {
   std::string typeText() const;
 };
 
+// Fails, listing the names, if there is no such input.
+PLANISH_EXPORT size_t inputIndex(const std::vector<TensorSpec>& inputs, std::string_view name);
+
+inline constexpr int kMaxThreads = 1024;
+
 struct LoadOptions {
-  Device device;
-  // CPU threads for each run, the caller's included. 0 is all that this process may use.
+  // By default the CPU, or the first GPU for an artifact that has no code for a CPU.
+  std::optional<Device> device;
+  // CPU threads for each run, the caller's included. 0 is one for each core that this process may use.
   int threads = 0;
   // Everything else in an artifact is always checked.
   bool verifyWeights = true;

@@ -41,8 +41,10 @@ class PLANISH_EXPORT Tensor {
   static Tensor wrap(DType dtype, Shape shape, const void* data, Device device = {},
                      const std::shared_ptr<void>& owner = {});
   static Tensor copyOf(const TensorView& source);
-  // Makes a dense copy of a source whose axes are `strides` elements apart.
-  static Tensor copyOf(const TensorView& source, std::span<const int64_t> strides);
+  // For a source whose axes are `strides` elements apart: wraps it if it is dense, and otherwise makes a
+  // dense copy.
+  static Tensor fromStrided(const TensorView& source, std::span<const int64_t> strides,
+                            const std::shared_ptr<void>& owner = {});
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }

@@ -1,0 +1,49 @@
+// The public ways to compile: into memory, and into a file.
+#include <system_error>
+
+#include "compiler/artifact_writer.h"
+#include "compiler/pipeline.h"
+#include "planish/planish.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/executor.h"
+
+namespace planish {
+namespace {
+
+// The target "cuda" stands for the first GPU, so one of another generation is named by its capability.
+std::string targetFor(Device device) {
+  if (device.isHost()) return "cpu";
+  const std::string capability = describeCudaDevice(device.ordinal).value().features.front();
+  return capability == describeCudaDevice(0).value().features.front() ? "cuda" : "cuda:" + capability;
+}
+
+void compileInto(const File& file, const std::filesystem::path& model, const CompileOptions& options) {
+  if (options.targets.empty()) fail("there is no target to compile for");
+  ArtifactWriter writer(file);
+  compileOnnx(model, options, writer);
+}
+
+}  // namespace
+
+Program compile(const std::filesystem::path& model, CompileOptions options, const LoadOptions& loadOptions) {
+  if (loadOptions.device) {
+    driverFor(*loadOptions.device);  // An absent device fails now, rather than after the work.
+    if (options.targets == CompileOptions().targets) options.targets = {targetFor(*loadOptions.device)};
+  }
+  const File file = File::anonymous(model.string());
+  compileInto(file, model, options);
+  LoadOptions unverified = loadOptions;
+  unverified.verifyWeights = false;
+  return Program(std::make_shared<Program::Impl>(MappedFile(file), unverified));
+}
+
+void compileToFile(const std::filesystem::path& model, const std::filesystem::path& artifact,
+                   const CompileOptions& options) {
+  if (std::error_code absent; std::filesystem::equivalent(model, artifact, absent))
+    fail("cannot write '", artifact.string(), "': it is the model itself");
+  ReplacementFile replacement(artifact);
+  compileInto(replacement.file(), model, options);
+  replacement.commit();
+}
+
+}  // namespace planish

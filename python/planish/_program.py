@@ -1,0 +1,100 @@
+"""Compiling, loading and running programs."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any
+
+from . import _native
+from ._arrays import adapt_feeds
+
+Path = str | PathLike[str]
+Shapes = Mapping[str, Sequence[int | None]]
+
+
+class Program:
+    """A compiled model on one device. Any number of threads may use it at once."""
+
+    def __init__(self, native: _native.Program) -> None:
+        self._native = native
+        self.inputs = native.inputs
+        self.outputs = native.outputs
+        self.device = native.device
+        self.target = native.target
+
+    def run(self, feeds: Mapping[str, object]) -> dict[str, Any]:
+        """Takes NumPy or DLPack arrays by name, and returns the outputs by name, in the model's order.
+
+        They are `Tensor`s on the GPU if any input is there, and otherwise NumPy arrays.
+        """
+        return self._native.run(adapt_feeds(feeds))
+
+    def time(self, feeds: Mapping[str, object], runs: int = 50) -> float:
+        """The median seconds that the device takes for a run, with the inputs already on it."""
+        return self._native.time(adapt_feeds(feeds), runs)
+
+    def profile(self, feeds: Mapping[str, object], runs: int = 20) -> list[dict[str, Any]]:
+        """For each step that runs: its label, kernel, median seconds, flops, bytes and description."""
+        return self._native.profile(adapt_feeds(feeds), runs)
+
+    def save(self, path: Path) -> None:
+        """Writes a .pln file, which replaces `path` only once it is whole."""
+        self._native.save(path)
+
+    def __repr__(self) -> str:
+        return f"<planish.Program on {self.device}: {self.inputs} -> {self.outputs}>"
+
+
+def _compile_options(
+    targets: str | Sequence[str] | None, precision: str, shapes: Shapes | None, dump: Path | None
+) -> _native.CompileOptions:
+    return _native.CompileOptions(
+        [targets] if isinstance(targets, str) else list(targets or ["cpu"]),
+        precision,
+        {name: [-1 if size is None else size for size in shape] for name, shape in (shapes or {}).items()},
+        dump or "",
+    )
+
+
+def compile(
+    model: Path,
+    device: str | None = None,
+    *,
+    targets: str | Sequence[str] | None = None,
+    precision: str = "f32",
+    shapes: Shapes | None = None,
+    threads: int | None = None,
+    dump: Path | None = None,
+) -> Program:
+    """Compiles an ONNX file and loads it on `device`: "cpu" (the default), "cuda" or "cuda:N".
+
+    targets: what `save` should hold code for, such as ["cpu:avx2", "cuda:sm_90"]. By default, `device`.
+    precision: "f32", or "tf32", "bf16" or "f16" to narrow float32 products and activations.
+    shapes: sizes to fix, by input name. None or -1 leaves an axis dynamic.
+    threads: CPU threads for each run. By default, one for each usable core.
+    dump: a folder that receives the IR after each stage, and each kernel's code.
+    """
+    options = _compile_options(targets, precision, shapes, dump)
+    return Program(_native.compile(model, options, _native.LoadOptions(device, threads or 0, False)))
+
+
+def compile_to_file(
+    model: Path,
+    artifact: Path,
+    *,
+    targets: str | Sequence[str] | None = None,
+    precision: str = "f32",
+    shapes: Shapes | None = None,
+    dump: Path | None = None,
+) -> None:
+    """Like `compile`, but writes a .pln file, and needs none of the targets' devices."""
+    _native.compile_to_file(model, artifact, _compile_options(targets, precision, shapes, dump))
+
+
+def load(
+    artifact: Path, device: str | None = None, *, threads: int | None = None, verify_weights: bool = True
+) -> Program:
+    """Loads a .pln file: by default on the CPU, or on the first GPU if it has no code for a CPU.
+
+    It holds machine code, so load only what you would trust as a shared library.
+    """
+    return Program(_native.load(artifact, _native.LoadOptions(device, threads or 0, verify_weights)))

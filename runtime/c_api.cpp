@@ -1,0 +1,150 @@
+// The C API, as a thin layer over the C++ one.
+#include <exception>
+#include <string>
+#include <vector>
+
+#include "planish/program.h"
+#include "planish/runtime.h"
+
+// NOLINTBEGIN(readability-identifier-naming): the parameters have the C header's names.
+struct planish_program {
+  planish::Program program;
+};
+
+struct planish_context {
+  planish::Program program;
+  planish::Context context;
+  // Kept between runs, so that a warm one allocates nothing.
+  std::vector<planish::TensorView> inputs;
+  std::vector<planish::TensorView> outputs;
+};
+
+namespace planish {
+namespace {
+
+thread_local std::string lastError;
+
+template <class Body>
+planish_status guarded(const Body& body) noexcept {
+  try {
+    body();
+    return PLANISH_OK;
+  } catch (const std::exception& error) {
+    lastError = error.what();
+    return PLANISH_ERROR;
+  }
+}
+
+template <class Pointee>
+Pointee& required(Pointee* pointer, const char* name) {
+  if (pointer == nullptr) fail("the argument '", name, "' is null");
+  return *pointer;
+}
+
+template <class Element>
+std::span<Element> requiredArray(Element* first, size_t count, const char* name) {
+  return count == 0 ? std::span<Element>() : std::span(&required(first, name), count);
+}
+
+TensorView viewOf(const planish_tensor& tensor, Device device) {
+  const std::optional<DType> dtype = dtypeFromNumber(tensor.dtype);
+  if (!dtype) fail("a tensor has the unknown dtype ", tensor.dtype);
+  return {*dtype, requiredArray(tensor.shape, tensor.rank, "shape"), tensor.data,
+          tensor.on_device != 0 ? device : Device{}};
+}
+
+std::span<const TensorView> viewAll(std::span<const planish_tensor> tensors, const Program& program,
+                                    std::vector<TensorView>& views) {
+  views.clear();
+  for (const planish_tensor& tensor : tensors) views.push_back(viewOf(tensor, program.device()));
+  return views;
+}
+
+planish_tensor_spec specAt(const std::vector<TensorSpec>& specs, size_t index, const char* role) {
+  if (index >= specs.size()) fail("there is no ", role, " ", index, ": the model has ", specs.size());
+  const TensorSpec& spec = specs[index];
+  return {spec.name.c_str(), static_cast<int32_t>(spec.dtype), spec.shape.size(), spec.shape.data()};
+}
+
+}  // namespace
+}  // namespace planish
+
+using namespace planish;
+
+const char* planish_last_error() { return lastError.c_str(); }
+
+planish_status planish_tensor_bytes(const planish_tensor* tensor, size_t* bytes) {
+  return guarded([&] { required(bytes, "bytes") = viewOf(required(tensor, "tensor"), {}).bytes(); });
+}
+
+planish_status planish_program_load(const char* path, const planish_load_options* options,
+                                    planish_program** program) {
+  return guarded([&] {
+    required(program, "program") = nullptr;
+    const planish_load_options given = options != nullptr ? *options : planish_load_options{};
+    LoadOptions converted{.threads = given.threads, .verifyWeights = given.skip_weight_checksum == 0};
+    if (given.device != nullptr) converted.device = Device::parse(given.device);
+    *program = new planish_program{load(&required(path, "path"), converted)};
+  });
+}
+
+void planish_program_free(planish_program* program) { delete program; }
+
+size_t planish_program_input_count(const planish_program* program) {
+  return program != nullptr ? program->program.inputs().size() : 0;
+}
+
+size_t planish_program_output_count(const planish_program* program) {
+  return program != nullptr ? program->program.outputs().size() : 0;
+}
+
+planish_status planish_program_input(const planish_program* program, size_t index,
+                                     planish_tensor_spec* spec) {
+  return guarded([&] {
+    required(spec, "spec") = specAt(required(program, "program").program.inputs(), index, "input");
+  });
+}
+
+planish_status planish_program_output(const planish_program* program, size_t index,
+                                      planish_tensor_spec* spec) {
+  return guarded([&] {
+    required(spec, "spec") = specAt(required(program, "program").program.outputs(), index, "output");
+  });
+}
+
+planish_status planish_context_create(const planish_program* program, planish_context** context) {
+  return guarded([&] {
+    required(context, "context") = nullptr;
+    const Program& shared = required(program, "program").program;
+    *context = new planish_context{shared, Context(shared)};
+  });
+}
+
+void planish_context_free(planish_context* context) { delete context; }
+
+planish_status planish_context_describe_outputs(planish_context* context, const planish_tensor* inputs,
+                                                size_t input_count, planish_tensor* outputs,
+                                                size_t output_count) {
+  return guarded([&] {
+    planish_context& self = required(context, "context");
+    const std::vector<Shape>& shapes = self.context.outputShapes(
+        viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs));
+    if (output_count != shapes.size())
+      fail("got ", output_count, " outputs, but the model gives ", shapes.size());
+    for (size_t index = 0; planish_tensor& output : requiredArray(outputs, output_count, "outputs")) {
+      output.dtype = static_cast<int32_t>(self.program.outputs()[index].dtype);
+      output.rank = shapes[index].size();
+      output.shape = shapes[index++].data();
+    }
+  });
+}
+
+planish_status planish_context_run(planish_context* context, const planish_tensor* inputs, size_t input_count,
+                                   const planish_tensor* outputs, size_t output_count) {
+  return guarded([&] {
+    planish_context& self = required(context, "context");
+    self.context.run(viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs),
+                     viewAll(requiredArray(outputs, output_count, "outputs"), self.program, self.outputs));
+  });
+}
+// NOLINTEND(readability-identifier-naming)

@@ -1,0 +1,167 @@
+#include "runtime/cpu/driver.h"
+
+#include <cstdlib>
+#include <cstring>
+#include <tuple>
+
+#include "planish/text.h"
+#include "runtime/artifact_layout.h"
+#include "runtime/cpu/host.h"
+#include "runtime/cpu/thread_pool.h"
+#include "runtime/launch_plan.h"
+#include "runtime/timing.h"
+
+namespace planish {
+namespace {
+
+struct CpuExecutable final : LoadedExecutable {
+  CpuExecutable(const Artifact& artifact, const format::ExecutableT& executable, int threads)
+      : artifact(artifact), executable(executable), threads(threads) {
+    for (const auto& module : executable.modules)
+      modules.emplace_back(std::as_bytes(std::span(module->code)));
+    for (const auto& kernel : executable.kernels)
+      kernels.push_back(reinterpret_cast<CpuKernel>(modules[kernel->module_].symbol(kernel->symbol)));
+  }
+
+  std::unique_ptr<Runner> makeRunner() const override;
+
+  const Artifact& artifact;
+  const format::ExecutableT& executable;
+  size_t threads;
+  std::vector<LoadedCode> modules;
+  std::vector<CpuKernel> kernels;
+};
+
+class CpuRunner final : public Runner {
+ public:
+  explicit CpuRunner(const CpuExecutable& code) : code_(code) {}
+  CpuRunner(CpuRunner&&) = delete;
+  ~CpuRunner() override { forgetParentsThreads(); }
+
+  void resize(std::span<const int64_t> slots) override {
+    slots_ = slots;
+    // The arena and each thread's scratch share one allocation, and so their huge pages.
+    const size_t arenaBytes = alignedBufferBytes(slots[code_.executable.arena_bytes]);
+    scratchStride_ = alignedBufferBytes(slots[code_.executable.scratch_bytes]) + kBufferAlignment;
+    size_t bytes = 0;
+    if (__builtin_mul_overflow(scratchStride_, code_.threads, &bytes) ||
+        __builtin_add_overflow(bytes, arenaBytes, &bytes))
+      fail("the inputs are too large, so that the working memory's size overflows");
+    if (bytes > memory_.bytes().size()) {
+      memory_ = {};
+      memory_ = Pages(bytes);
+    }
+    scratch_ = memory_.bytes().data() + arenaBytes;
+    plan_.build(code_.artifact.program(), code_.executable, slots, code_.artifact.weights().data(),
+                memory_.bytes().data());
+  }
+
+  uint32_t run(const Arguments& arguments) override {
+    // An empty tensor may have no address, yet a kernel that clamps a bad index into it reads one element.
+    plan_.bind(
+        [&](size_t index) { return arguments[index].data != nullptr ? arguments[index].data : scratch_; },
+        [](size_t) {});
+    status_ = 0;
+    for (const Launch& launch : plan_.launches()) execute(launch);
+    return status_;
+  }
+
+  double timeRun(const Arguments& arguments, int runs) override {
+    std::vector<double> samples(runs);
+    for (double& sample : samples) sample = secondsTaken([&] { run(arguments); });
+    return median(samples);
+  }
+
+  // Steps are timed within whole runs, so that each finds the caches as it would in use.
+  std::vector<double> timeSteps(const Arguments& /*arguments*/, int runs) override {
+    const std::vector<Launch>& launches = plan_.launches();
+    std::vector<std::vector<double>> samples(launches.size());
+    for (int round = 0; round < runs; ++round)
+      for (size_t index = 0; index < launches.size(); ++index)
+        samples[index].push_back(secondsTaken([&] { execute(launches[index]); }));
+    std::vector<double> medians(launches.size());
+    std::ranges::transform(samples, medians.begin(), median);
+    return medians;
+  }
+
+ private:
+  void execute(const Launch& launch) {
+    const Job job{.kernel = code_.kernels[launch.step->kernel],
+                  .buffers = plan_.buffers(launch).data(),
+                  .sizes = slots_.data(),
+                  .status = &status_,
+                  .scratch = scratch_,
+                  .scratchStride = scratchStride_};
+    const uint32_t tasks = launch.grid[0];
+    if (tasks == 1 || code_.threads == 1) return job.run(0, tasks, 0);
+    forgetParentsThreads();
+    if (!pool_) pool_ = std::make_unique<ThreadPool>(code_.threads);
+    pool_->run(job, tasks);
+  }
+
+  // After a `fork` the pool's threads do not exist, so it can be neither used nor destroyed.
+  void forgetParentsThreads() {
+    if (forks_ == forkCount()) return;
+    forks_ = forkCount();
+    std::ignore = pool_.release();
+  }
+
+  const CpuExecutable& code_;
+  std::span<const int64_t> slots_;
+  Pages memory_;
+  std::byte* scratch_ = nullptr;
+  size_t scratchStride_ = 0;
+  LaunchPlan plan_;
+  uint32_t status_ = 0;
+  uint32_t forks_ = forkCount();
+  std::unique_ptr<ThreadPool> pool_;
+};
+
+std::unique_ptr<Runner> CpuExecutable::makeRunner() const { return std::make_unique<CpuRunner>(*this); }
+
+class CpuDriver final : public Driver {
+ public:
+  std::shared_ptr<void> allocate(size_t bytes) override {
+    // Aligning by hand keeps malloc's fast path, which the aligned allocators miss.
+    size_t room = bytes + kBufferAlignment;
+    void* start = std::malloc(room);
+    if (start == nullptr) fail("out of memory: cannot allocate ", bytes, " bytes");
+    const std::shared_ptr<void> block(start, std::free);
+    return {block, std::align(kBufferAlignment, bytes, start, room)};
+  }
+
+  void copy(void* destination, const void* source, size_t bytes) override {
+    std::memcpy(destination, source, bytes);
+  }
+
+  std::optional<std::string> whyCannotRun(const format::ExecutableT& executable) const override {
+    if (executable.device != format::DeviceKind::Cpu) return "is not for a CPU";
+    const HostCpu host = hostCpu();
+    std::vector<std::string> missing = executable.features;
+    std::erase_if(missing, [&](const std::string& feature) { return host.has(feature); });
+    if (missing.empty()) return std::nullopt;
+    return toText("needs ", joined(missing), ", which this processor lacks");
+  }
+
+  std::unique_ptr<LoadedExecutable> load(const Artifact& artifact, const format::ExecutableT& executable,
+                                         const LoadOptions& options) override {
+    return std::make_unique<CpuExecutable>(artifact, executable,
+                                           options.threads > 0 ? options.threads : defaultThreadCount());
+  }
+};
+
+}  // namespace
+
+DeviceInfo describeCpu() {
+  HostCpu host = hostCpu();
+  return {.model = std::move(host.name),
+          .features = std::move(host.features),
+          .processors = defaultThreadCount()};
+}
+
+Driver& cpuDriver() {
+  static CpuDriver driver;
+  return driver;
+}
+
+}  // namespace planish

@@ -1,0 +1,24 @@
+// A program's kernels and constants, on a GPU.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/cuda/gpu.h"
+#include "runtime/driver.h"
+
+namespace planish::cuda {
+
+struct Executable final : LoadedExecutable {
+  Executable(Gpu& gpu, const Artifact& artifact, const format::ExecutableT& description);
+  std::unique_ptr<Runner> makeRunner() const override;
+
+  Gpu& gpu;
+  const format::ProgramT& program;
+  const format::ExecutableT& description;
+  std::vector<Gpu::Owned<Module>> modules;
+  std::vector<Function> functions;
+  std::shared_ptr<void> weights;
+};
+
+}  // namespace planish::cuda

@@ -1,0 +1,116 @@
+// Runs an executable on a stream of its own, by replaying one graph for each set of input shapes.
+#include <algorithm>
+#include <list>
+
+#include "runtime/cuda/executable.h"
+#include "runtime/cuda/staging.h"
+#include "runtime/cuda/step_graph.h"
+#include "runtime/timing.h"
+
+namespace planish::cuda {
+namespace {
+
+constexpr size_t kMaxGraphs = 64;
+
+class GraphRunner final : public Runner {
+ public:
+  explicit GraphRunner(const Executable& executable)
+      : executable_(executable), gpu_(executable.gpu), staging_(gpu_) {
+    const Gpu::Scope scope(gpu_);
+    // A blocking stream, so that a run follows whatever the application has put on the default stream.
+    stream_ = gpu_.make(api().streamDestroy, api().streamCreate, 0U);
+    status_ = gpu_.make(api().memFreeHost, api().memAllocHost, sizeof(uint32_t));
+  }
+
+  void resize(std::span<const int64_t> slots) override {
+    slots_ = slots;
+    const auto cached =
+        std::ranges::find_if(graphs_, [&](const StepGraph& graph) { return graph.isFor(slots); });
+    if (cached != graphs_.end()) return graphs_.splice(graphs_.begin(), graphs_, cached);
+
+    const Gpu::Scope scope(gpu_);
+    reserveArena(slots[executable_.description.arena_bytes]);
+    if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
+    graphs_.emplace_front(executable_, slots, arena(), status());
+  }
+
+  uint32_t run(const Arguments& arguments) override {
+    const Gpu::Scope scope(gpu_);
+    const std::span<void* const> addresses = staging_.place(arguments);
+    // The copy is under way while the graph is patched.
+    staging_.sendInputs(arguments, stream_.get());
+    graphs_.front().bind(addresses);
+    *status() = 0;
+    graphs_.front().launch(stream_.get());
+    staging_.fetchOutputs(arguments, stream_.get());
+    return *status();
+  }
+
+  double timeRun(const Arguments& /*arguments*/, int runs) override {
+    const Gpu::Scope scope(gpu_);
+    return timeReplays(graphs_.front(), runs);
+  }
+
+  // Steps overlap, and an event between two would end that. So a step's time is what it adds to those before
+  // it.
+  std::vector<double> timeSteps(const Arguments& arguments, int runs) override {
+    const Gpu::Scope scope(gpu_);
+    std::vector<double> seconds(graphs_.front().stepCount());
+    double before = 0;
+    for (size_t step = 0; step < seconds.size(); ++step) {
+      StepGraph prefix(executable_, slots_, arena(), status(), step + 1);
+      prefix.bind(staging_.place(arguments));
+      seconds[step] = std::max(0.0, timeReplays(prefix, runs) - before);
+      before += seconds[step];
+    }
+    return seconds;
+  }
+
+ private:
+  std::byte* arena() const { return static_cast<std::byte*>(arena_.get()); }
+  uint32_t* status() const { return static_cast<uint32_t*>(status_.get()); }
+
+  void reserveArena(size_t bytes) {
+    if (arena_ && bytes <= arenaBytes_) return;
+    // Every graph holds addresses in the old arena, so one that has had to grow once gets room to spare.
+    arenaBytes_ = arena_ ? bytes + bytes / 4 : bytes;
+    graphs_.clear();
+    arena_ = nullptr;
+    arena_ = gpu_.allocate(arenaBytes_);
+  }
+
+  // All replays are queued at once, so that the device never waits for the host.
+  double timeReplays(const StepGraph& graph, int runs) const {
+    std::vector<Gpu::Owned<Event>> events(static_cast<size_t>(runs) + 1);
+    for (Gpu::Owned<Event>& event : events) event = gpu_.make(api().eventDestroy, api().eventCreate, 0U);
+    for (const Gpu::Owned<Event>& event : events) {
+      graph.launch(stream_.get());
+      api().eventRecord(event.get(), stream_.get());
+    }
+    api().streamSynchronize(stream_.get());
+    std::vector<double> samples(runs);
+    for (size_t index = 0; index < samples.size(); ++index) {
+      float milliseconds = 0;
+      api().eventElapsedTime(&milliseconds, events[index].get(), events[index + 1].get());
+      samples[index] = milliseconds / 1e3;
+    }
+    return median(samples);
+  }
+
+  const Executable& executable_;
+  Gpu& gpu_;
+  Gpu::Owned<Stream> stream_;
+  // Pinned memory, which kernels write directly.
+  std::shared_ptr<void> status_;
+  std::shared_ptr<void> arena_;
+  size_t arenaBytes_ = 0;
+  Staging staging_;
+  std::span<const int64_t> slots_;
+  std::list<StepGraph> graphs_;  // the latest used first
+};
+
+}  // namespace
+
+std::unique_ptr<Runner> Executable::makeRunner() const { return std::make_unique<GraphRunner>(*this); }
+
+}  // namespace planish::cuda

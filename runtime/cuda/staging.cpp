@@ -1,0 +1,76 @@
+#include "runtime/cuda/staging.h"
+
+#include <cstring>
+
+#include "runtime/artifact_layout.h"
+
+namespace planish::cuda {
+namespace {
+
+bool isUsedInPlace(const TensorView& tensor) {
+  constexpr uintptr_t kKernelAlignment = 16;
+  const auto address = reinterpret_cast<uintptr_t>(tensor.data);
+  return !tensor.device.isHost() && address != 0 && address % kKernelAlignment == 0;
+}
+
+}  // namespace
+
+std::span<void* const> Staging::place(const Arguments& arguments) {
+  parts_.clear();
+  size_t total = 0;
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    parts_.push_back({total, isUsedInPlace(arguments[index]) ? 0 : arguments[index].bytes()});
+    total += alignedBufferBytes(parts_.back().bytes);
+  }
+  if (total >= capacity_) {
+    // Pinning is slow, so leave room for growth.
+    const size_t wanted = total + total / 4 + kBufferAlignment;
+    capacity_ = 0;
+    device_ = pinned_ = nullptr;
+    device_ = gpu_.allocate(wanted);
+    pinned_ = gpu_.make(api().memFreeHost, api().memAllocHost, wanted);
+    capacity_ = wanted;
+  }
+  addresses_.clear();
+  for (size_t index = 0; index < arguments.size(); ++index)
+    addresses_.push_back(isUsedInPlace(arguments[index]) ? arguments[index].data
+                                                         : onDevice(parts_[index].offset));
+  return addresses_;
+}
+
+Staging::Part Staging::hostPart(const Arguments& arguments, size_t begin, size_t end) const {
+  Part whole{0, 0};
+  for (size_t index = begin; index < end; ++index) {
+    if (!arguments[index].device.isHost()) continue;
+    if (whole.bytes == 0) whole.offset = parts_[index].offset;
+    whole.bytes = parts_[index].offset + parts_[index].bytes - whole.offset;
+  }
+  return whole;
+}
+
+void Staging::sendInputs(const Arguments& arguments, Stream stream) const {
+  const size_t count = arguments.inputs.size();
+  for (size_t index = 0; index < count; ++index)
+    if (const Part part = parts_[index]; part.bytes > 0 && arguments[index].device.isHost())
+      std::memcpy(onHost(part.offset), arguments[index].data, part.bytes);
+  if (const Part whole = hostPart(arguments, 0, count); whole.bytes > 0)
+    api().memcpyAsync(onDevice(whole.offset), onHost(whole.offset), whole.bytes, stream);
+  for (size_t index = 0; index < count; ++index)
+    if (const Part part = parts_[index]; part.bytes > 0 && !arguments[index].device.isHost())
+      api().memcpyAsync(onDevice(part.offset), arguments[index].data, part.bytes, stream);
+}
+
+void Staging::fetchOutputs(const Arguments& arguments, Stream stream) const {
+  const size_t first = arguments.inputs.size();
+  for (size_t index = first; index < arguments.size(); ++index)
+    if (const Part part = parts_[index]; part.bytes > 0 && !arguments[index].device.isHost())
+      api().memcpyAsync(arguments[index].data, onDevice(part.offset), part.bytes, stream);
+  if (const Part whole = hostPart(arguments, first, arguments.size()); whole.bytes > 0)
+    api().memcpyAsync(onHost(whole.offset), onDevice(whole.offset), whole.bytes, stream);
+  api().streamSynchronize(stream);
+  for (size_t index = first; index < arguments.size(); ++index)
+    if (const Part part = parts_[index]; part.bytes > 0 && arguments[index].device.isHost())
+      std::memcpy(arguments[index].data, onHost(part.offset), part.bytes);
+}
+
+}  // namespace planish::cuda

@@ -1,0 +1,70 @@
+// What the executor needs from each kind of device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/artifact.h"
+
+namespace planish {
+
+// A run's tensors, already checked. Each is on the host or on the runner's device.
+struct Arguments {
+  std::span<const TensorView> inputs;
+  std::span<const TensorView> outputs;
+
+  size_t size() const { return inputs.size() + outputs.size(); }
+  const TensorView& operator[](size_t index) const {
+    return index < inputs.size() ? inputs[index] : outputs[index - inputs.size()];
+  }
+};
+
+// The device's side of a Context.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+
+  // Gets ready for new input shapes. `slots` holds until the next call, which follows any failure of this
+  // one.
+  virtual void resize(std::span<const int64_t> slots) = 0;
+  // Waits for the end, and returns the kernels' status word.
+  virtual uint32_t run(const Arguments& arguments) = 0;
+
+  // These follow a `run` with the same arguments, all on the device. They return median seconds: of a whole
+  // run, and of each step that is not skipped.
+  virtual double timeRun(const Arguments& arguments, int runs) = 0;
+  virtual std::vector<double> timeSteps(const Arguments& arguments, int runs) = 0;
+};
+
+// The device's side of a Program: code and constants, shared by its runners, which it outlives.
+class LoadedExecutable {
+ public:
+  virtual ~LoadedExecutable() = default;
+  virtual std::unique_ptr<Runner> makeRunner() const = 0;
+};
+
+// One device. Any thread may use it.
+class Driver {
+ public:
+  virtual ~Driver() = default;
+
+  virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
+  // Either side may be on the host. Waits for the end.
+  virtual void copy(void* destination, const void* source, size_t bytes) = 0;
+
+  // Completes "it ...", or is nothing if this device can run the executable.
+  virtual std::optional<std::string> whyCannotRun(const format::ExecutableT& executable) const = 0;
+  virtual std::unique_ptr<LoadedExecutable> load(const Artifact& artifact,
+                                                 const format::ExecutableT& executable,
+                                                 const LoadOptions& options) = 0;
+};
+
+// Fails, with the reason and the alternatives, if this machine does not have the device.
+Driver& driverFor(Device device);
+
+}  // namespace planish

@@ -1,0 +1,87 @@
+// The insides of Program and Context, which are the same for every device.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "planish/program.h"
+#include "runtime/artifact.h"
+#include "runtime/driver.h"
+#include "runtime/sizes.h"
+
+namespace planish {
+
+class Context::Impl {
+ public:
+  explicit Impl(const Program::Impl& program);
+
+  const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs);
+  std::vector<Tensor> run(std::span<const TensorView> inputs);
+  void run(const Arguments& arguments);
+
+  double time(std::span<const TensorView> inputs, int runs);
+  std::vector<StepProfile> profile(std::span<const TensorView> inputs, int runs);
+
+ private:
+  class ResidentArguments;
+
+  std::vector<Tensor> allocateOutputs(std::span<const TensorView> inputs, Device device);
+  void checkMemory(const char* role, const TensorSpec& spec, const TensorView& tensor) const;
+
+  const Program::Impl& program_;
+  Sizes sizes_;
+  std::unique_ptr<Runner> runner_;
+  bool runnerFitsSizes_ = false;
+  std::vector<TensorView> outputViews_;
+};
+
+// Idle contexts. It takes no lock, so a `fork` in another thread cannot leave it stuck.
+class ContextPool {
+ public:
+  ContextPool() = default;
+  ContextPool(ContextPool&&) = delete;
+  ~ContextPool() {
+    for (const std::atomic<Context::Impl*>& slot : slots_) delete slot.load();
+  }
+
+  // Null if there is none.
+  Context::Impl* take() {
+    for (std::atomic<Context::Impl*>& slot : slots_)
+      if (slot.load(std::memory_order_relaxed) != nullptr)
+        if (Context::Impl* context = slot.exchange(nullptr)) return context;
+    return nullptr;
+  }
+
+  void give(Context::Impl* context) {
+    for (std::atomic<Context::Impl*>& slot : slots_)
+      if (Context::Impl* vacant = nullptr; slot.compare_exchange_strong(vacant, context)) return;
+    delete context;
+  }
+
+ private:
+  std::array<std::atomic<Context::Impl*>, 128> slots_{};
+};
+
+class Program::Impl {
+ public:
+  Impl(MappedFile file, const LoadOptions& options);
+
+  struct GiveBack {
+    ContextPool* pool;
+    void operator()(Context::Impl* context) const { pool->give(context); }
+  };
+  std::unique_ptr<Context::Impl, GiveBack> borrowContext();
+
+  const Artifact artifact;
+  const Device device;
+  const format::ExecutableT& executable;
+  const std::unique_ptr<const LoadedExecutable> loaded;
+
+ private:
+  ContextPool idle_;
+};
+
+}  // namespace planish

@@ -1,0 +1,46 @@
+#include "planish/inspect.h"
+
+#include "runtime/artifact.h"
+#include "runtime/sizes.h"
+
+namespace planish {
+namespace {
+
+TargetInfo describe(const format::ExecutableT& executable) {
+  TargetInfo target{
+      .name = executable.target, .features = executable.features, .steps = std::ssize(executable.steps)};
+  for (const auto& kernel : executable.kernels)
+    target.kernels.push_back({kernel->symbol, kernel->description});
+  for (const auto& step : executable.steps) ++target.kernels[step->kernel].steps;
+  for (const auto& module : executable.modules) target.codeBytes += std::ssize(module->code);
+  return target;
+}
+
+}  // namespace
+
+ArtifactInfo inspect(const std::filesystem::path& artifact) {
+  const Artifact opened{MappedFile(artifact)};
+  ArtifactInfo info{.inputs = opened.inputs(), .outputs = opened.outputs()};
+  for (const auto& executable : opened.program().executables) info.targets.push_back(describe(*executable));
+  for (const format::Constant& constant : opened.program().constants)
+    info.weightBytes += static_cast<int64_t>(constant.bytes());
+  return info;
+}
+
+std::vector<PlannedMemory> plannedMemory(const std::filesystem::path& artifact,
+                                         std::span<const Shape> inputShapes) {
+  const Artifact opened{MappedFile(artifact)};
+  std::vector<TensorView> inputs(inputShapes.size());
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    inputs[index].shape = inputShapes[index];
+    if (index < opened.inputs().size()) inputs[index].dtype = opened.inputs()[index].dtype;
+  }
+  Sizes sizes(opened);
+  sizes.bind(inputs);
+  std::vector<PlannedMemory> plans;
+  for (const auto& executable : opened.program().executables)
+    plans.push_back({sizes.slots()[executable->arena_bytes], sizes.slots()[executable->scratch_bytes]});
+  return plans;
+}
+
+}  // namespace planish

@@ -1,0 +1,52 @@
+#include "runtime/launch_plan.h"
+
+#include <algorithm>
+
+#include "planish/error.h"
+
+namespace planish {
+namespace {
+
+std::array<uint32_t, 3> gridOf(const format::StepT& step, std::span<const int64_t> slots) {
+  std::array<uint32_t, 3> grid{1, 1, 1};
+  for (size_t axis = 0; axis < step.grid.size(); ++axis) {
+    const int64_t extent = slots[step.grid[axis]];
+    // The limits are CUDA's. On the CPU only the first axis is used.
+    if (extent > (axis == 0 ? INT32_MAX : UINT16_MAX))
+      fail("node '", step.label, "': the inputs are too large: it would take ", extent, " tasks along axis ",
+           axis);
+    grid[axis] = static_cast<uint32_t>(extent);
+  }
+  return grid;
+}
+
+}  // namespace
+
+bool isSkipped(const format::StepT& step, std::span<const int64_t> slots) {
+  return std::ranges::any_of(step.grid, [&](uint32_t slot) { return slots[slot] <= 0; });
+}
+
+void LaunchPlan::build(const format::ProgramT& program, const format::ExecutableT& executable,
+                       std::span<const int64_t> slots, const std::byte* weights, std::byte* arena) {
+  launches_.clear();
+  buffers_.clear();
+  uses_.clear();
+  for (const auto& step : executable.steps) {
+    if (isSkipped(*step, slots)) continue;
+    const Launch launch{step.get(), gridOf(*step, slots), buffers_.size()};
+    for (const format::Buffer& buffer : step->buffers) {
+      if (buffer.space() == format::Space::Constant) {
+        buffers_.push_back(const_cast<std::byte*>(weights) + program.constants[buffer.index()].offset());
+      } else if (buffer.space() == format::Space::Arena) {
+        buffers_.push_back(arena + slots[buffer.index()]);
+      } else {
+        const size_t before = buffer.space() == format::Space::Output ? program.inputs.size() : 0;
+        uses_.push_back({launches_.size(), buffers_.size(), before + buffer.index()});
+        buffers_.push_back(nullptr);
+      }
+    }
+    launches_.push_back(launch);
+  }
+}
+
+}  // namespace planish

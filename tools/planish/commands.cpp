@@ -1,0 +1,151 @@
+#include "commands.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <functional>
+#include <set>
+
+#include "elements.h"
+#include "inputs.h"
+#include "npy.h"
+#include "planish/planish.h"
+#include "progress.h"
+#include "reports.h"
+
+namespace planish::tool {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kElementsShown = 8;
+
+CompileOptions compileOptions(const Request& request, const Progress& progress) {
+  CompileOptions options{.dumpDirectory = request.dump,
+                         .progress = std::bind_front(&Progress::show, &progress)};
+  if (!request.targets.empty()) options.targets = request.targets;
+  if (!request.precision.empty()) options.precision = parsePrecision(request.precision);
+  return options;
+}
+
+Program openProgram(const Request& request) {
+  LoadOptions options{.threads = request.threads};
+  if (!request.device.empty()) options.device = Device::parse(request.device);
+  const Progress progress;
+  if (strcasecmp(request.file.extension().c_str(), ".onnx") == 0)
+    return compile(request.file, compileOptions(request, progress), options);
+  if (!request.targets.empty() || !request.precision.empty() || !request.dump.empty())
+    fail("--target, --precision and --dump need an .onnx file to compile, not '", request.file.string(), "'");
+  progress.show("loading");
+  return load(request.file, options);
+}
+
+OutputSummary summarise(const std::string& name, const Tensor& tensor) {
+  OutputSummary summary{
+      .name = name, .dtype = tensor.dtype(), .shape = tensor.shape(), .min = NAN, .max = NAN};
+  double sum = 0;
+  visitElements(tensor, [&]<class Element>(std::span<Element> elements) {
+    for (const Element element : elements) {
+      const auto value = static_cast<double>(element);
+      summary.min = std::fmin(summary.min, value);
+      summary.max = std::fmax(summary.max, value);
+      if (std::isnan(value))
+        ++summary.nans;
+      else
+        sum += value;
+      if (summary.first.size() == kElementsShown) continue;
+      if constexpr (std::is_integral_v<Element>)
+        summary.first.push_back(std::to_string(element));
+      else
+        summary.first.push_back(toText(value));
+    }
+  });
+  summary.mean =
+      std::isnan(summary.min) ? NAN : sum / static_cast<double>(tensor.elementCount() - summary.nans);
+  return summary;
+}
+
+// An output may be named like a path, or differ from another only in what a file's name cannot hold.
+std::string npyName(std::string stem, std::set<std::string>& taken) {
+  constexpr size_t kLongestStem = 200;
+  stem.resize(std::min(stem.size(), kLongestStem));
+  std::ranges::replace_if(stem, [](unsigned char letter) { return letter == '/' || letter < ' '; }, '_');
+  std::string name = stem + ".npy";
+  for (int copy = 2; !taken.insert(name).second; ++copy) name = toText(stem, "-", copy, ".npy");
+  return name;
+}
+
+}  // namespace
+
+void compileCommand(const Request& request) {
+  const auto start = std::chrono::steady_clock::now();
+  const fs::path output =
+      request.output.empty() ? fs::path(request.file).replace_extension(".pln") : request.output;
+  {
+    const Progress progress;
+    CompileOptions options = compileOptions(request, progress);
+    options.shapes = parseShapes(request.shapes);
+    compileToFile(request.file, output, options);
+  }
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  reportCompile(output, inspect(output), taken.count(), request.json);
+}
+
+void runCommand(const Request& request) {
+  const Feeds feeds = readInputs(request.inputs);
+  const Program program = openProgram(request);
+  const std::vector<Tensor> outputs = program.run(feeds);
+
+  std::error_code error;
+  if (!request.output.empty()) fs::create_directories(request.output, error);
+  if (error) fail("cannot make the folder '", request.output.string(), "': ", error.message());
+  std::vector<OutputSummary> summaries;
+  std::set<std::string> fileNames;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    OutputSummary& summary = summaries.emplace_back(summarise(program.outputs()[index].name, outputs[index]));
+    if (request.output.empty()) continue;
+    summary.file = request.output / npyName(summary.name, fileNames);
+    writeNpy(summary.file, outputs[index]);
+  }
+  reportRun(summaries, request.json);
+}
+
+void benchCommand(const Request& request) {
+  Feeds feeds = readInputs(request.inputs);
+  const Shapes shapes = parseShapes(request.shapes);
+  const Program program = openProgram(request);
+  addMissingInputs(feeds, program.inputs(), shapes);
+
+  Benchmark benchmark{.device = program.device().name(),
+                      .target = program.target(),
+                      .inputs = program.inputs(),
+                      .runs = request.runs};
+  for (const TensorSpec& input : program.inputs()) benchmark.shapes.push_back(feeds.at(input.name).shape());
+  {
+    const Progress progress;
+    progress.show("timing the model");
+    benchmark.seconds = program.time(feeds, request.runs);
+    progress.show("timing each step");
+    benchmark.steps = program.profile(feeds, request.runs);
+  }
+  reportBench(benchmark, request.eachStep, request.json);
+}
+
+void inspectCommand(const Request& request) {
+  Inspection inspection{inspect(request.file)};
+  inspection.shapes = completeShapes(inspection.artifact.inputs, parseShapes(request.shapes));
+  try {
+    inspection.memory = plannedMemory(request.file, inspection.shapes);
+  } catch (const Error& error) {
+    if (!request.shapes.empty()) throw;
+    // Sizes of 1 were our own choice, and a model may need more.
+    inspection.whyNoMemory = error.what();
+  }
+  reportInspect(inspection, request.json);
+}
+
+void devicesCommand(const Request& request) { reportDevices(devices(), request.json); }
+
+}  // namespace planish::tool

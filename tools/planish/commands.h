@@ -1,0 +1,35 @@
+// What each of the tool's commands does, given its parsed command line.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace planish::tool {
+
+// Options that were not given are empty.
+struct Request {
+  std::filesystem::path file;
+  std::filesystem::path output;
+  bool json = false;
+
+  std::vector<std::string> targets;
+  std::string precision;
+  std::filesystem::path dump;
+
+  std::vector<std::string> inputs;  // NAME=FILE
+  std::vector<std::string> shapes;  // NAME=1x128
+
+  std::string device;
+  int threads = 0;
+  int runs = 30;
+  bool eachStep = false;
+};
+
+void compileCommand(const Request& request);
+void runCommand(const Request& request);
+void benchCommand(const Request& request);
+void inspectCommand(const Request& request);
+void devicesCommand(const Request& request);
+
+}  // namespace planish::tool

@@ -1,0 +1,260 @@
+#include "reports.h"
+
+#include <algorithm>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "planish/text.h"
+
+namespace planish::tool {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Row = std::vector<std::string>;
+
+void print(const Json& value) {
+  std::cout << value.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+}
+
+// The first `numeric` columns are aligned to the right.
+void printTable(const std::vector<Row>& rows, size_t numeric = 0) {
+  std::vector<size_t> widths(rows.empty() ? 0 : rows.front().size());
+  for (const Row& row : rows)
+    for (size_t column = 0; column < row.size(); ++column)
+      widths[column] = std::max(widths[column], row[column].size());
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t column = 0; column < row.size(); ++column) {
+      const std::string padding(widths[column] - row[column].size(), ' ');
+      line += "  " + (column < numeric ? padding + row[column] : row[column] + padding);
+    }
+    std::cout << line.erase(line.find_last_not_of(' ') + 1) << '\n';
+  }
+}
+
+std::string fixed(double value, int decimals) {
+  return toText(std::fixed, std::setprecision(decimals), value);
+}
+
+std::string bytesText(int64_t bytes) {
+  if (bytes < 1000) return toText(bytes, " B");
+  return bytes < 1'000'000 ? fixed(bytes / 1e3, 1) + " kB" : fixed(bytes / 1e6, 1) + " MB";
+}
+
+std::string shapesText(const std::vector<TensorSpec>& inputs, const std::vector<Shape>& shapes) {
+  std::vector<std::string> parts(inputs.size());
+  for (size_t index = 0; index < inputs.size(); ++index)
+    parts[index] = inputs[index].name + " " + shapeText(shapes[index]);
+  return parts.empty() ? "no inputs" : joined(parts);
+}
+
+Json shapesJson(const std::vector<TensorSpec>& inputs, const std::vector<Shape>& shapes) {
+  Json object = Json::object();
+  for (size_t index = 0; index < inputs.size(); ++index) object[inputs[index].name] = shapes[index];
+  return object;
+}
+
+Json specsJson(const std::vector<TensorSpec>& specs) {
+  Json list = Json::array();
+  for (const TensorSpec& spec : specs)
+    list.push_back({{"name", spec.name},
+                    {"dtype", info(spec.dtype).name},
+                    {"shape", spec.shape},
+                    {"axes", spec.axisNames}});
+  return list;
+}
+
+void printSpecs(const char* title, const std::vector<TensorSpec>& specs) {
+  std::cout << title << '\n';
+  std::vector<Row> rows(specs.size());
+  for (size_t index = 0; index < specs.size(); ++index)
+    rows[index] = {specs[index].name, specs[index].typeText()};
+  printTable(rows);
+}
+
+// The sum of some steps, labelled as the first.
+struct StepTotal : StepProfile {
+  int64_t count = 1;
+};
+
+// The slowest first.
+std::vector<StepTotal> totalsByKernel(const std::vector<StepProfile>& steps) {
+  std::vector<StepTotal> totals;
+  for (const StepProfile& step : steps) {
+    const auto total = std::ranges::find(totals, step.kernel, &StepTotal::kernel);
+    if (total == totals.end()) {
+      totals.push_back({step});
+      continue;
+    }
+    ++total->count;
+    total->seconds += step.seconds;
+    total->flops += step.flops;
+    total->bytes += step.bytes;
+  }
+  std::ranges::sort(totals, std::greater(), &StepTotal::seconds);
+  return totals;
+}
+
+Json profileJson(const std::vector<StepTotal>& totals) {
+  Json list = Json::array();
+  for (const StepTotal& total : totals)
+    list.push_back({{"kernel", total.kernel},
+                    {"label", total.label},
+                    {"steps", total.count},
+                    {"seconds", total.seconds},
+                    {"flops", total.flops},
+                    {"bytes", total.bytes},
+                    {"description", total.description}});
+  return list;
+}
+
+void printProfile(const std::vector<StepTotal>& totals) {
+  double allSeconds = 0;
+  for (const StepTotal& total : totals) allSeconds += total.seconds;
+  std::vector<Row> rows{{"ms", "share", "steps", "GFLOP/s", "GB/s", "kernel", "node", "schedule"}};
+  for (const StepTotal& total : totals) {
+    const auto rate = [&](int64_t work) {
+      return work > 0 && total.seconds > 0 ? fixed(work / total.seconds / 1e9, 1) : "-";
+    };
+    rows.push_back({fixed(total.seconds * 1e3, 4), fixed(100 * total.seconds / allSeconds, 1) + "%",
+                    toText(total.count), rate(total.flops), rate(total.bytes), total.kernel, total.label,
+                    total.description});
+  }
+  printTable(rows, 5);
+}
+
+Json inspectionJson(const Inspection& inspection) {
+  const ArtifactInfo& artifact = inspection.artifact;
+  Json targets = Json::array();
+  for (const TargetInfo& target : artifact.targets) {
+    Json kernels = Json::array();
+    for (const KernelInfo& kernel : target.kernels)
+      kernels.push_back(
+          {{"kernel", kernel.symbol}, {"steps", kernel.steps}, {"description", kernel.description}});
+    Json memory;
+    if (!inspection.memory.empty()) {
+      const PlannedMemory& planned = inspection.memory[targets.size()];
+      memory = {{"arena_bytes", planned.arenaBytes},
+                {"scratch_bytes_per_thread", planned.scratchBytesPerThread}};
+    }
+    targets.push_back({{"name", target.name},
+                       {"features", target.features},
+                       {"code_bytes", target.codeBytes},
+                       {"steps", target.steps},
+                       {"memory", memory},
+                       {"kernels", kernels}});
+  }
+  return {{"inputs", specsJson(artifact.inputs)},
+          {"outputs", specsJson(artifact.outputs)},
+          {"weight_bytes", artifact.weightBytes},
+          {"shapes", shapesJson(artifact.inputs, inspection.shapes)},
+          {"targets", targets}};
+}
+
+void printTarget(const Inspection& inspection, size_t index) {
+  const TargetInfo& target = inspection.artifact.targets[index];
+  std::cout << "\ntarget " << target.name << ": " << target.kernels.size() << " kernels, " << target.steps
+            << " steps, " << bytesText(target.codeBytes) << " of code\n";
+  if (!target.features.empty()) std::cout << "needs " << joined(target.features) << '\n';
+  std::cout << "memory for " << shapesText(inspection.artifact.inputs, inspection.shapes) << ": ";
+  if (inspection.memory.empty()) {
+    std::cout << "give other sizes with --shape, since " << inspection.whyNoMemory << '\n';
+  } else {
+    const PlannedMemory& planned = inspection.memory[index];
+    std::cout << bytesText(planned.arenaBytes);
+    if (planned.scratchBytesPerThread > 0)
+      std::cout << ", and " << bytesText(planned.scratchBytesPerThread) << " for each thread";
+    std::cout << '\n';
+  }
+  std::vector<Row> rows{{"steps", "kernel", "schedule"}};
+  for (const KernelInfo& kernel : target.kernels)
+    rows.push_back({toText(kernel.steps), kernel.symbol, kernel.description});
+  printTable(rows, 1);
+}
+
+}  // namespace
+
+void reportCompile(const std::filesystem::path& file, const ArtifactInfo& artifact, double seconds,
+                   bool json) {
+  std::vector<std::string> targets(artifact.targets.size());
+  std::ranges::transform(artifact.targets, targets.begin(), &TargetInfo::name);
+  const auto bytes = static_cast<int64_t>(std::filesystem::file_size(file));
+  if (json)
+    return print({{"file", file.string()}, {"bytes", bytes}, {"targets", targets}, {"seconds", seconds}});
+  std::cout << "wrote " << file.string() << " (" << bytesText(bytes) << ") for " << joined(targets) << " in "
+            << fixed(seconds, 2) << " s\n";
+}
+
+void reportRun(const std::vector<OutputSummary>& outputs, bool json) {
+  if (json) {
+    Json list = Json::array();
+    for (const OutputSummary& output : outputs) {
+      Json first = Json::array();
+      for (const std::string& element : output.first)
+        first.push_back(Json::accept(element) ? Json::parse(element) : Json());
+      list.push_back({{"name", output.name},
+                      {"dtype", info(output.dtype).name},
+                      {"shape", output.shape},
+                      {"min", output.min},
+                      {"max", output.max},
+                      {"mean", output.mean},
+                      {"nans", output.nans},
+                      {"first", first}});
+      if (!output.file.empty()) list.back()["file"] = output.file.string();
+    }
+    return print({{"outputs", list}});
+  }
+  for (const OutputSummary& output : outputs) {
+    std::cout << output.name << ": " << output.dtype << ' ' << shapeText(output.shape) << '\n';
+    if (output.first.empty()) continue;
+    std::cout << "  min " << output.min << ", max " << output.max << ", mean " << output.mean;
+    if (output.nans > 0) std::cout << ", " << output.nans << " NaN";
+    std::cout << "\n  first " << joined(output.first) << '\n';
+  }
+}
+
+void reportBench(const Benchmark& benchmark, bool eachStep, bool json) {
+  std::vector<StepTotal> steps(benchmark.steps.size());
+  std::ranges::transform(benchmark.steps, steps.begin(),
+                         [](const StepProfile& step) { return StepTotal{step}; });
+  const std::vector<StepTotal> kernels = totalsByKernel(benchmark.steps);
+  if (json)
+    return print({{"device", benchmark.device},
+                  {"target", benchmark.target},
+                  {"shapes", shapesJson(benchmark.inputs, benchmark.shapes)},
+                  {"runs", benchmark.runs},
+                  {"seconds", benchmark.seconds},
+                  {"kernels", profileJson(kernels)},
+                  {"steps", profileJson(steps)}});
+  std::cout << shapesText(benchmark.inputs, benchmark.shapes) << '\n'
+            << fixed(benchmark.seconds * 1e3, 4) << " ms on " << benchmark.device << " (target "
+            << benchmark.target << "), the median of " << benchmark.runs << " runs\n\n";
+  printProfile(eachStep ? steps : kernels);
+}
+
+void reportInspect(const Inspection& inspection, bool json) {
+  if (json) return print(inspectionJson(inspection));
+  printSpecs("inputs", inspection.artifact.inputs);
+  printSpecs("outputs", inspection.artifact.outputs);
+  std::cout << "weights " << bytesText(inspection.artifact.weightBytes) << '\n';
+  for (size_t index = 0; index < inspection.artifact.targets.size(); ++index) printTarget(inspection, index);
+}
+
+void reportDevices(const std::vector<DeviceInfo>& devices, bool json) {
+  if (json) {
+    Json list = Json::array();
+    for (const DeviceInfo& found : devices)
+      list.push_back({{"name", found.device.name()},
+                      {"model", found.model},
+                      {"processors", found.processors},
+                      {"features", found.features}});
+    return print({{"devices", list}});
+  }
+  for (const DeviceInfo& found : devices)
+    std::cout << found.device.name() << ": " << found.model << ", " << found.processors
+              << (found.device.isHost() ? " threads\n  " : " multiprocessors\n  ") << joined(found.features)
+              << '\n';
+}
+
+}  // namespace planish::tool
