@@ -1,0 +1,1 @@
+planish_component(passes MLIR SOURCES simplify.cpp USES planish_ir)

@@ -8,6 +8,7 @@ namespace planish::passes {
 
 // Merges equal operations and drops unused ones.
 void simplify(ir::Graph& graph);
+void dropUnused(mlir::Block& block);
 
 // Finds layer norm, RMS norm, GELU, softmax and attention where they are spelled out in primitives.
 void recognizeComposites(ir::Graph& graph);

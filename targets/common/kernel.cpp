@@ -122,7 +122,7 @@ Val Kernel::value(const Expr& e) {
       });
       terms.emplace_back(innermost, &term);
     }
-    llvm::stable_sort(terms, llvm::less_first());
+    llvm::sort(terms);
     for (const ir::Term* term : llvm::make_second_range(terms)) {
       Val part = term->coefficient == 1 ? Val() : value(term->coefficient);
       for (const ir::AtomRef& factor : term->factors)

@@ -13,6 +13,17 @@ inline Val trunc(Val x) { return intrinsic("llvm.trunc", {x}); }
 inline Val roundToEven(Val x) { return intrinsic("llvm.roundeven", {x}); }
 inline Val copySign(Operand magnitude, Val sign) { return intrinsic("llvm.copysign", {magnitude, sign}); }
 inline Val isNan(Val x) { return notEqual(x, x); }
+inline bool isDouble(Val x) { return x.bits() == 64; }
+
+// A number to twice the precision.
+struct Sum {
+  Val rounded;
+  Val error;
+};
+Sum exactSum(Val a, Val b);
+
+constexpr double factorial(int n) { return n <= 1 ? 1 : n * factorial(n - 1); }
+constexpr double alternating(int n) { return n % 2 == 0 ? 1 : -1; }
 
 // Lowest power first.
 Val polynomial(Val x, llvm::ArrayRef<double> coefficients);
