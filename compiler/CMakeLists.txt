@@ -1,3 +1,4 @@
+add_subdirectory(onnx)
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/pipeline.h)
   planish_shared_library(planish api.cpp)
   target_link_libraries(planish PRIVATE planish_compiler planish_artifact_writer)

@@ -100,6 +100,8 @@ class Operand {
 // Broadcasts the operands, whose element types must agree. At least one is a tensor.
 Value apply(ScalarOp function, const std::vector<Operand>& operands);
 Value cast(Value x, DType dtype);
+// Half precision becomes float32, for work of several steps.
+inline Value widened(Value x) { return isHalf(x.dtype()) ? cast(x, DType::f32) : x; }
 
 template <class A, class B>
 concept TensorOperands = std::convertible_to<A, Operand> && std::convertible_to<B, Operand> &&

@@ -3,9 +3,6 @@
 namespace planish::ir {
 namespace {
 
-// Half-precision composites work in float32 throughout.
-Value widened(Value x) { return isHalf(x.dtype()) ? cast(x, DType::f32) : x; }
-
 Value decomposeSoftmax(Value x) {
   const Value weights = exp(x - reduce(Reduction::maximum, x, {-1}, true));
   return weights * (1 / reduce(Reduction::sum, weights, {-1}, true));

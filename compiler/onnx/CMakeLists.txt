@@ -1,0 +1,23 @@
+find_package(Python REQUIRED COMPONENTS Interpreter)
+find_program(PLANISH_PROTOC protoc REQUIRED)
+find_library(PLANISH_PROTOBUF protobuf-lite REQUIRED)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import importlib.util; print(importlib.util.find_spec('onnx').origin)"
+  OUTPUT_VARIABLE onnx_package OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+cmake_path(REMOVE_FILENAME onnx_package)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${generated}/onnx-ml.pb.h ${generated}/onnx-ml.pb.cc
+  COMMAND ${PLANISH_PROTOC} --cpp_out=lite:${generated} -I ${onnx_package} onnx-ml.proto
+  DEPENDS ${onnx_package}/onnx-ml.proto)
+add_library(planish_onnx_proto STATIC ${generated}/onnx-ml.pb.cc)
+target_include_directories(planish_onnx_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(planish_onnx_proto PUBLIC ${PLANISH_PROTOBUF})
+
+planish_component(
+  onnx MLIR
+  SOURCES import.cpp model_file.cpp node.cpp operators.cpp ops/elementwise.cpp ops/indexing.cpp
+          ops/normalization.cpp ops/products.cpp ops/reductions.cpp ops/shapes.cpp ops/windows.cpp
+  USES planish_ir planish_runtime_core planish_onnx_proto)

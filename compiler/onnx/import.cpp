@@ -1,0 +1,330 @@
+// Walks a model's graphs and functions, and hands each node to its operator's importer.
+#include "compiler/onnx/import.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/StringMap.h>
+#include <llvm/ADT/StringSet.h>
+
+#include "compiler/onnx/model_file.h"
+#include "compiler/onnx/operators.h"
+
+namespace planish::importer {
+namespace {
+
+template <class T>
+using Repeated = google::protobuf::RepeatedPtrField<T>;
+using Names = std::vector<std::string>;
+using Shapes = std::map<std::string, std::vector<int64_t>>;
+
+// Functions can call each other without end, or double the graph at each level.
+constexpr int kDeepestNesting = 64;
+constexpr int64_t kMostNodes = 1 << 22;
+
+// Thrown for a node that reads what a faulty node should have made. It adds nothing to the report.
+struct FollowsFromFault {};
+
+// The names of one graph, or of one call of a function.
+struct Scope {
+  Scope* parent = nullptr;
+  int depth = 0;
+  int64_t opset = 0;
+  Attributes callAttributes;
+  std::string nodePrefix;
+  llvm::StringMap<const onnx::TensorProto*> initializers;
+  llvm::StringMap<std::optional<Binding>> values;  // none where a fault was reported
+};
+
+bool isDefaultDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+int64_t defaultOpset(const Repeated<onnx::OperatorSetIdProto>& imports, int64_t fallback) {
+  for (const auto& entry : imports) {
+    if (!isDefaultDomain(entry.domain())) continue;
+    if (entry.version() > kNewestOpset)
+      fail("the model uses opset ", entry.version(), ", and the newest supported one is ", kNewestOpset);
+    return entry.version();
+  }
+  return fallback;
+}
+
+Names namesOf(const Repeated<onnx::ValueInfoProto>& values) {
+  Names names;
+  for (const auto& value : values) names.push_back(value.name());
+  return names;
+}
+
+// With those that its subgraphs read.
+Names namesReadBy(const onnx::NodeProto& node) {
+  Names names(node.input().begin(), node.input().end());
+  for (const auto& attribute : node.attribute()) {
+    llvm::StringSet<> local;
+    Names inner = namesOf(attribute.g().output());
+    for (const auto& input : attribute.g().input()) local.insert(input.name());
+    for (const auto& tensor : attribute.g().initializer()) local.insert(tensor.name());
+    for (const auto& innerNode : attribute.g().node()) {
+      local.insert_range(innerNode.output());
+      llvm::append_range(inner, namesReadBy(innerNode));
+    }
+    llvm::copy_if(inner, std::back_inserter(names), [&](const auto& name) { return !local.contains(name); });
+  }
+  return names;
+}
+
+// The nodes that `outputs` need, each after those that it reads, and otherwise in the file's order.
+std::vector<const onnx::NodeProto*> neededNodes(const Repeated<onnx::NodeProto>& nodes,
+                                                const Names& outputs) {
+  llvm::StringMap<int> producers;
+  for (int i = 0; i < nodes.size(); ++i)
+    for (const std::string& name : nodes[i].output())
+      if (!name.empty() && !producers.try_emplace(name, i).second) fail("two nodes make '", name, "'");
+
+  // By node: those that read it, and how many of its own inputs are still to come.
+  std::map<int, std::vector<int>> readers;
+  std::vector<int> waiting(nodes.size());
+  std::vector<int> unvisited;
+  const auto need = [&](const Names& names, std::optional<int> reader) {
+    for (const std::string& name : names) {
+      const auto producer = producers.find(name);
+      if (producer == producers.end()) continue;
+      if (readers.try_emplace(producer->second).second) unvisited.push_back(producer->second);
+      if (!reader) continue;
+      readers[producer->second].push_back(*reader);
+      ++waiting[*reader];
+    }
+  };
+  need(outputs, std::nullopt);
+  std::set<int> ready;
+  while (!unvisited.empty()) {
+    const int i = unvisited.back();
+    unvisited.pop_back();
+    need(namesReadBy(nodes[i]), i);
+    if (waiting[i] == 0) ready.insert(i);
+  }
+  std::vector<const onnx::NodeProto*> order;
+  while (!ready.empty()) {
+    const int i = ready.extract(ready.begin()).value();
+    order.push_back(&nodes[i]);
+    for (const int reader : readers[i])
+      if (--waiting[reader] == 0) ready.insert(reader);
+  }
+  for (int i = 0; i < nodes.size(); ++i)
+    if (waiting[i] != 0) fail("the graph has a cycle on the way to '", nodes[i].output(0), "'");
+  return order;
+}
+
+class Importer {
+ public:
+  Importer(const std::filesystem::path& path, Graph& graph) : file_(path), graph_(graph) {}
+
+  void importModel(const Shapes& shapes) {
+    const onnx::GraphProto& main = file_.model().graph();
+    if (main.output().empty()) fail("the model has no outputs");
+    Scope scope{.opset = defaultOpset(file_.model().opset_import(), 0)};
+    addInitializers(scope, main);
+    addInputs(scope, main, shapes);
+    importNodes(scope, main.node(), namesOf(main.output()));
+    for (const auto& output : main.output()) attempt([&] { addOutput(scope, output); });
+    if (faults_.size() == 1) fail(faults_.front());
+    if (!faults_.empty())
+      fail("the model has ", faults_.size(), " problems:\n  ", llvm::join(faults_, "\n  "));
+  }
+
+ private:
+  // Carries on after a fault, so that one message can list them all.
+  void attempt(llvm::function_ref<void()> step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      faults_.insert(error.what());
+    } catch (const FollowsFromFault&) {
+      assert(!faults_.empty());
+    }
+  }
+
+  void addInitializers(Scope& scope, const onnx::GraphProto& proto) {
+    for (const auto& tensor : proto.initializer()) scope.initializers[tensor.name()] = &tensor;
+    if (!proto.sparse_initializer().empty())
+      graph_.fail("tensor '", proto.sparse_initializer(0).values().name(),
+                  "' is sparse, which is not supported");
+  }
+
+  void addInputs(Scope& scope, const onnx::GraphProto& main, const Shapes& shapes) {
+    Names names;
+    for (const auto& input : main.input()) {
+      // Some exporters list the weights among the inputs.
+      if (scope.initializers.contains(input.name())) continue;
+      if (!scope.values.try_emplace(input.name()).second) fail("two inputs are named '", input.name(), "'");
+      names.push_back(input.name());
+      const auto fixed = shapes.find(input.name());
+      attempt([&] {
+        scope.values[input.name()] = addInput(input, fixed == shapes.end() ? nullptr : &fixed->second);
+      });
+    }
+    for (const auto& [name, shape] : shapes)
+      if (!llvm::is_contained(names, name))
+        fail("a shape is given for '", name,
+             "', which is not an input. The inputs are: ", llvm::join(names, ", "));
+  }
+
+  Value addInput(const onnx::ValueInfoProto& input, const Integers* fixed) {
+    const std::string subject = toText("input '", input.name(), "'");
+    if (!input.type().has_tensor_type()) fail(subject, " is not a tensor, which is not supported");
+    const auto& type = input.type().tensor_type();
+    const DType dtype = elementType(graph_, type.elem_type(), subject);
+    if (!type.has_shape() && !fixed) fail(subject, " has no shape in the model, so one must be given");
+    std::vector<Dimension> dimensions;
+    for (const auto& dim : type.shape().dim()) {
+      // Some exporters write -1 for an unknown size.
+      const bool known = dim.has_dim_value() && dim.dim_value() >= 0;
+      dimensions.push_back({known ? std::optional(dim.dim_value()) : std::nullopt, dim.dim_param()});
+    }
+    if (!fixed) return graph_.addInput(input.name(), dtype, dimensions);
+
+    const std::string what =
+        toText(subject, " cannot have the shape ", str(Shape(fixed->begin(), fixed->end())));
+    if (!type.has_shape()) dimensions.resize(fixed->size());
+    if (dimensions.size() != fixed->size()) fail(what, ": it has ", dimensions.size(), " axes");
+    for (const auto [axis, dimension, size] : llvm::enumerate(dimensions, *fixed)) {
+      if (size == -1) continue;
+      if (dimension.size.value_or(size) != size)
+        fail(what, ": the model fixes axis ", axis, " at ", *dimension.size);
+      dimension.size = size;
+    }
+    return graph_.addInput(input.name(), dtype, dimensions);
+  }
+
+  void addOutput(Scope& scope, const onnx::ValueInfoProto& output) {
+    graph_.beginNode(toText("output '", output.name(), "'"));
+    const Binding bound = lookUp(scope, output.name());
+    const auto* value = std::get_if<Value>(&bound);
+    if (!value || !*value) graph_.fail("only tensors are supported as outputs");
+    // A name that is listed twice is one entry of the results.
+    if (llvm::any_of(graph_.outputs(), [&](const Port& port) { return port.name == output.name(); })) return;
+    Names axisNames;
+    for (const auto& dim : output.type().tensor_type().shape().dim()) axisNames.push_back(dim.dim_param());
+    graph_.addOutput(output.name(), *value, axisNames);
+  }
+
+  Binding lookUp(Scope& innermost, const std::string& name) {
+    if (name.empty()) return Value();
+    for (Scope* scope = &innermost; scope; scope = scope->parent) {
+      if (const auto found = scope->values.find(name); found != scope->values.end()) {
+        if (!found->second) throw FollowsFromFault();
+        return *found->second;
+      }
+      if (const onnx::TensorProto* tensor = scope->initializers.lookup(name)) {
+        std::optional<Binding>& slot = scope->values[name];
+        return slot.emplace(file_.constant(graph_, *tensor));
+      }
+    }
+    graph_.fail("'", name, "' is not an input, an initializer or the output of a node");
+  }
+
+  void importNodes(Scope& scope, const Repeated<onnx::NodeProto>& nodes, const Names& outputs) {
+    if (scope.depth > kDeepestNesting)
+      fail("functions and subgraphs nest more than ", kDeepestNesting, " deep");
+    for (const onnx::NodeProto* node : neededNodes(nodes, outputs)) {
+      if (++nodeCount_ > kMostNodes) fail("the model expands to more than ", kMostNodes, " nodes");
+      for (const std::string& name : node->output()) scope.values[name].reset();
+      attempt([&] {
+        const std::vector<Binding> results = importNode(scope, *node).items;
+        for (const auto [i, name] : llvm::enumerate(node->output())) {
+          if (name.empty()) continue;
+          if (i >= results.size()) graph_.fail("it has no output ", i, " ('", name, "')");
+          scope.values[name] = results[i];
+        }
+      });
+    }
+  }
+
+  Results importBody(Scope& scope, const Repeated<onnx::NodeProto>& nodes, const Names& outputs) {
+    importNodes(scope, nodes, outputs);
+    std::vector<Binding> results;
+    for (const std::string& name : outputs) results.push_back(lookUp(scope, name));
+    return results;
+  }
+
+  Results importNode(Scope& scope, const onnx::NodeProto& node) {
+    const std::string name = scope.nodePrefix + (node.name().empty() ? node.output(0) : node.name());
+    const std::string type = (isDefaultDomain(node.domain()) ? "" : node.domain() + ".") + node.op_type();
+    graph_.beginNode(toText("node '", name, "' (", type, ")"));
+
+    Attributes attributes;
+    for (const auto& attribute : node.attribute()) {
+      if (attribute.ref_attr_name().empty())
+        attributes[attribute.name()] = &attribute;
+      else if (scope.callAttributes.contains(attribute.ref_attr_name()))
+        attributes[attribute.name()] = scope.callAttributes[attribute.ref_attr_name()];
+    }
+    const onnx::FunctionProto* function = findFunction(node);
+    const Operator* row = function ? nullptr : &findOperator(type, scope.opset, node, attributes);
+    std::vector<Binding> inputs;
+    for (const std::string& input : node.input()) inputs.push_back(lookUp(scope, input));
+    if (function) {
+      Scope inner{nullptr, scope.depth + 1, defaultOpset(function->opset_import(), scope.opset), attributes,
+                  name + "/"};
+      return call(inner, *function, inputs);
+    }
+    const auto importSubgraph = [&](const onnx::GraphProto& body) {
+      Scope inner{&scope, scope.depth + 1, scope.opset, scope.callAttributes, scope.nodePrefix};
+      addInitializers(inner, body);
+      return importBody(inner, body.node(), namesOf(body.output()));
+    };
+    return row->import(Node(graph_, {node, scope.opset, inputs, attributes, file_, importSubgraph}));
+  }
+
+  const onnx::FunctionProto* findFunction(const onnx::NodeProto& node) const {
+    for (const auto& function : file_.model().functions())
+      if (function.name() == node.op_type() && function.domain() == node.domain() &&
+          function.overload() == node.overload())
+        return &function;
+    return nullptr;
+  }
+
+  const Operator& findOperator(const std::string& type, int64_t opset, const onnx::NodeProto& node,
+                               const Attributes& attributes) const {
+    const auto found = operatorTable().find(type);
+    if (found == operatorTable().end()) graph_.fail("this operator is not supported");
+    const Operator& row = found->second;
+    if (opset < row.firstOpset)
+      graph_.fail("this operator is supported from opset ", row.firstOpset, ", and the model uses opset ",
+                  opset);
+    if (node.input_size() > row.mostInputs)
+      graph_.fail("it has ", node.input_size(), " inputs, but takes at most ", row.mostInputs);
+    for (const auto& [name, attribute] : attributes)
+      if (!llvm::is_contained(llvm::split(row.attributes, ' '), name))
+        graph_.fail("attribute '", name, "' is not supported");
+    return row;
+  }
+
+  Results call(Scope& scope, const onnx::FunctionProto& function, std::vector<Binding> arguments) {
+    if (std::ssize(arguments) > function.input_size())
+      graph_.fail("it has ", arguments.size(), " inputs, but takes at most ", function.input_size());
+    arguments.resize(function.input_size());
+    for (const auto [name, argument] : llvm::zip(function.input(), arguments)) scope.values[name] = argument;
+    for (const auto& fallback : function.attribute_proto())
+      scope.callAttributes.try_emplace(fallback.name(), &fallback);
+    return importBody(scope, function.node(), {function.output().begin(), function.output().end()});
+  }
+
+  ModelFile file_;
+  Graph& graph_;
+  llvm::SetVector<std::string, Names, std::set<std::string>> faults_;
+  int64_t nodeCount_ = 0;
+};
+
+// Shape arithmetic and simplified views leave many behind.
+void eraseUnused(Graph& graph) {
+  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(graph.body())))
+    if (op.use_empty() && !mlir::isa<InputOp, OutputOp>(op)) op.erase();
+}
+
+}  // namespace
+}  // namespace planish::importer
+
+std::unique_ptr<planish::ir::Graph> planish::importOnnx(const std::filesystem::path& path,
+                                                        const importer::Shapes& shapes) {
+  auto graph = std::make_unique<ir::Graph>();
+  importer::Importer(path, *graph).importModel(shapes);
+  importer::eraseUnused(*graph);
+  return graph;
+}

@@ -1,0 +1,158 @@
+#include "compiler/onnx/node.h"
+
+#include "compiler/onnx/model_file.h"
+
+namespace planish::importer {
+
+using onnx::AttributeProto;
+
+int Node::outputCount() const { return source_.proto.output_size(); }
+
+bool Node::wantsOutput(int position) const {
+  return position < outputCount() && !source_.proto.output(position).empty();
+}
+
+void Node::failOnInput(size_t position, const std::string& problem) const {
+  fail("input '", source_.proto.input(static_cast<int>(position)), "' ", problem);
+}
+
+const Binding& Node::binding(size_t position) const {
+  if (position < source_.inputs.size()) {
+    const Binding& bound = source_.inputs[position];
+    if (const auto* tensor = std::get_if<Value>(&bound); !tensor || *tensor) return bound;
+  }
+  fail("input ", position, " is missing");
+}
+
+Value Node::optionalInput(size_t position) const {
+  if (position >= source_.inputs.size()) return {};
+  const auto* tensor = std::get_if<Value>(&source_.inputs[position]);
+  if (!tensor) failOnInput(position, "is a sequence, not a tensor");
+  return *tensor;
+}
+
+Value Node::input(size_t position) const {
+  binding(position);
+  return optionalInput(position);
+}
+
+Value Node::input(size_t position, int leastRank, int mostRank) const {
+  const Value x = input(position);
+  if (x.rank() < leastRank || x.rank() > mostRank)
+    failOnInput(position, toText("has the shape ", graph_.describe(x.shape()), ", but needs ",
+                                 leastRank == mostRank  ? ""
+                                 : x.rank() < leastRank ? "at least "
+                                                        : "at most ",
+                                 std::clamp(x.rank(), leastRank, mostRank), " axes"));
+  return x;
+}
+
+std::vector<Value> Node::inputs() const {
+  std::vector<Value> all{input(0)};
+  for (size_t i = 1; i < source_.inputs.size(); ++i) all.push_back(input(i));
+  return all;
+}
+
+const Sequence& Node::sequence(size_t position) const {
+  const auto* items = std::get_if<Sequence>(&binding(position));
+  if (!items) failOnInput(position, "is a tensor, not a sequence");
+  return *items;
+}
+
+std::vector<Expr> Node::sizesInput(size_t position) const {
+  const Value x = input(position);
+  if (isFloat(x.dtype())) failOnInput(position, toText("must hold integers, not ", x.dtype()));
+  const auto elements = knownElements(x);
+  if (!elements)
+    failOnInput(position, "is known only at run time, but must follow from constants and the inputs' shapes");
+  return *elements;
+}
+
+Expr Node::sizeInput(size_t position) const {
+  const std::vector<Expr> all = sizesInput(position);
+  if (all.size() != 1) failOnInput(position, toText("must hold one number, not ", all.size()));
+  return all[0];
+}
+
+std::vector<Scalar> Node::numbersInput(size_t position) const {
+  const auto numbers = knownNumbers(input(position));
+  if (!numbers) failOnInput(position, "is known only at run time, but must be a constant");
+  return *numbers;
+}
+
+Scalar Node::numberInput(size_t position) const {
+  const std::vector<Scalar> all = numbersInput(position);
+  if (all.size() != 1) failOnInput(position, toText("must hold one number, not ", all.size()));
+  return all[0];
+}
+
+Integers Node::integersInput(size_t position) const {
+  Integers all;
+  for (const Scalar& number : numbersInput(position)) all.push_back(number.integer());
+  return all;
+}
+
+std::optional<std::vector<Expr>> Node::sizes(std::string_view attribute, size_t position) const {
+  if (optionalInput(position)) return sizesInput(position);
+  if (!has(attribute)) return std::nullopt;
+  const Integers listed = integers(attribute);
+  return std::vector<Expr>(listed.begin(), listed.end());
+}
+
+std::optional<Integers> Node::axes(size_t position) const {
+  if (optionalInput(position)) return integersInput(position);
+  return has("axes") ? std::optional(integers("axes")) : std::nullopt;
+}
+
+const AttributeProto& Node::attribute(std::string_view name, int type) const {
+  const auto found = source_.attributes.find(name);
+  if (found == source_.attributes.end()) fail("attribute '", name, "' is missing");
+  if (found->second->type() != type)
+    fail("attribute '", name, "' has the type ", AttributeProto::AttributeType_Name(found->second->type()),
+         ", not ", AttributeProto::AttributeType_Name(type));
+  return *found->second;
+}
+
+int64_t Node::integer(std::string_view name, std::optional<int64_t> fallback) const {
+  return fallback && !has(name) ? *fallback : attribute(name, AttributeProto::INT).i();
+}
+
+double Node::real(std::string_view name, std::optional<double> fallback) const {
+  return fallback && !has(name) ? *fallback : attribute(name, AttributeProto::FLOAT).f();
+}
+
+std::string Node::text(std::string_view name) const { return attribute(name, AttributeProto::STRING).s(); }
+
+std::string_view Node::choice(std::string_view name, std::initializer_list<std::string_view> allowed) const {
+  if (!has(name) || text(name).empty()) return *allowed.begin();
+  const auto* found = std::ranges::find(allowed, text(name));
+  if (found == allowed.end())
+    fail("attribute '", name, "' is '", text(name), "', but must be one of ", llvm::join(allowed, ", "));
+  return *found;
+}
+
+Integers Node::integers(std::string_view name, const std::optional<Integers>& fallback) const {
+  if (fallback && !has(name)) return *fallback;
+  const auto& listed = attribute(name, AttributeProto::INTS).ints();
+  return {listed.begin(), listed.end()};
+}
+
+std::vector<float> Node::reals(std::string_view name) const {
+  const auto& listed = attribute(name, AttributeProto::FLOATS).floats();
+  return {listed.begin(), listed.end()};
+}
+
+DType Node::dtype(std::string_view name, std::optional<DType> fallback) const {
+  if (fallback && integer(name, 0) == 0) return *fallback;
+  return elementType(graph_, integer(name), toText("attribute '", name, "'"));
+}
+
+Value Node::tensor(std::string_view name) const {
+  return source_.file.constant(graph_, attribute(name, AttributeProto::TENSOR).t());
+}
+
+Results Node::subgraph(std::string_view name) const {
+  return source_.importSubgraph(attribute(name, AttributeProto::GRAPH).g());
+}
+
+}  // namespace planish::importer

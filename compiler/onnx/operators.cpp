@@ -1,0 +1,41 @@
+#include "compiler/onnx/operators.h"
+
+namespace planish::importer {
+
+const std::map<std::string_view, Operator>& operatorTable() {
+  static const auto table = [] {
+    std::map<std::string_view, Operator> all;
+    for (const auto family : {elementwiseOperators, indexingOperators, normalizationOperators,
+                              productOperators, reductionOperators, shapeOperators, windowOperators})
+      for (const Operator& row : family()) all.emplace(row.name, row);
+    return all;
+  }();
+  return table;
+}
+
+Integers countUp(int64_t first, int64_t end) {
+  Integers all;
+  for (int64_t i = first; i < end; ++i) all.push_back(i);
+  return all;
+}
+
+Value alongAxis(Value vector, Value x, int64_t axis) {
+  Shape shape(x.rank() - x.axis(axis), 1);
+  shape[0] = x.size(axis);
+  return reshape(vector, shape);
+}
+
+Value positionsAlong(Value x, int64_t axis) {
+  return alongAxis(iota(x.graph(), {x.size(axis)}, [](const Coordinates& at) { return at[0]; }), x, axis);
+}
+
+Value scalarOf(Graph& graph, const Expr& size, DType dtype) {
+  return cast(fromElements(graph, {}, {size}), dtype);
+}
+
+Value flatten(Value x, int axis) {
+  const std::span<const Expr> shape = x.shape();
+  return reshape(x, {product(shape.first(axis)), product(shape.subspan(axis))});
+}
+
+}  // namespace planish::importer

@@ -1,0 +1,162 @@
+// Matrix products and Einsum.
+#include <cmath>
+
+#include "compiler/onnx/operators.h"
+
+namespace planish::importer {
+namespace {
+
+Results importGemm(const Node& node) {
+  const auto operand = [&](size_t position, const char* transposed) {
+    const Value x = node.input(position, 2, 2);
+    return node.flag(transposed) ? transpose(x, {1, 0}) : x;
+  };
+  Value y = matmul(operand(0, "transA"), operand(1, "transB"));
+  const DType dtype = y.dtype();
+  const double alpha = node.real("alpha", 1);
+  const double beta = node.real("beta", 1);
+  const bool exact = alpha == std::trunc(alpha) && beta == std::trunc(beta);
+  const auto scaled = [&](Value x, double factor) {
+    if (!exact) x = isFloat(dtype) ? widened(x) : cast(x, DType::f64);
+    return factor == 1 ? x : x * factor;
+  };
+  y = scaled(y, alpha);
+  if (const Value c = node.optionalInput(2); c && beta != 0) y = y + broadcastTo(scaled(c, beta), y.shape());
+  return cast(y, dtype);
+}
+
+// An operand of Einsum, with a letter for each axis. The axes of "..." get the characters 1, 2, ... from the
+// right.
+struct Labelled {
+  Value value;
+  std::string labels;
+
+  bool has(char label) const { return llvm::is_contained(labels, label); }
+  Expr size(char label) const { return value.size(static_cast<int64_t>(labels.find(label))); }
+  Shape sizes(const std::string& wanted) const {
+    Shape shape;
+    for (const char label : wanted) shape.push_back(size(label));
+    return shape;
+  }
+  Value ordered(const std::string& order) const {
+    std::vector<int> permutation;
+    for (const char label : order) permutation.push_back(static_cast<int>(labels.find(label)));
+    return transpose(value, permutation);
+  }
+};
+
+std::string expandedLabels(const Node& node, llvm::StringRef term, int ellipsisRank) {
+  const auto [head, tail] = term.split("...");
+  if (!llvm::all_of(head, llvm::isAlpha) || !llvm::all_of(tail, llvm::isAlpha) || ellipsisRank >= 'A')
+    node.fail("cannot read '", term.str(), "' in its equation");
+  std::string labels = head.str();
+  if (term.contains("..."))
+    for (int i = ellipsisRank; i > 0; --i) labels += static_cast<char>(i);
+  return labels + tail.str();
+}
+
+// Takes the diagonal where a label repeats.
+Labelled withDistinctLabels(Value x, const std::string& labels) {
+  const Labelled given{x, labels};
+  std::string distinct;
+  for (const auto [axis, label] : llvm::enumerate(labels)) {
+    if (!llvm::is_contained(distinct, label)) distinct += label;
+    x.graph().requireEqual(given.size(label), x.size(axis), toText("the axes named '", label, "' differ"));
+  }
+  const auto diagonal = [&](const Coordinates& at) {
+    Coordinates source;
+    for (const char label : labels) source.push_back(at[distinct.find(label)]);
+    return source;
+  };
+  return {view(x, given.sizes(distinct), diagonal), distinct};
+}
+
+Labelled summedExcept(const Labelled& x, const std::string& kept) {
+  Integers axes;
+  std::string labels;
+  for (const auto [axis, label] : llvm::enumerate(x.labels)) {
+    if (llvm::is_contained(kept, label))
+      labels += label;
+    else
+      axes.push_back(axis);
+  }
+  return {reduce(Reduction::sum, x.value, axes), labels};
+}
+
+Labelled multiplied(Labelled a, Labelled b, const std::string& kept) {
+  a = summedExcept(a, kept + b.labels);
+  b = summedExcept(b, kept + a.labels);
+  std::string batch;
+  std::string rows;
+  std::string depth;
+  std::string columns;
+  for (const char label : a.labels)
+    (!b.has(label) ? rows : llvm::is_contained(kept, label) ? batch : depth) += label;
+  for (const char label : b.labels)
+    if (!a.has(label)) columns += label;
+  const Shape summed = broadcastShapes(a.value.graph(), a.sizes(depth), b.sizes(depth));
+  // [batch..., free, depth]
+  const auto matrices = [&](const Labelled& x, const std::string& free) {
+    Shape shape = x.sizes(batch + free);
+    llvm::append_range(shape, summed);
+    Shape merged = x.sizes(batch);
+    merged.insert(merged.end(), {product(x.sizes(free)), product(summed)});
+    return reshape(broadcastTo(x.ordered(batch + free + depth), shape), merged);
+  };
+  const Value y = matmul(matrices(a, rows), moveAxis(matrices(b, columns), -1, -2));
+  Shape shape(y.shape().begin(), y.shape().end() - 2);
+  llvm::append_range(shape, a.sizes(rows));
+  llvm::append_range(shape, b.sizes(columns));
+  return {reshape(y, shape), batch + rows + columns};
+}
+
+Results importEinsum(const Node& node) {
+  std::string equation = node.text("equation");
+  std::erase(equation, ' ');
+  const auto [left, right] = llvm::StringRef(equation).split("->");
+  llvm::SmallVector<llvm::StringRef> terms;
+  left.split(terms, ',');
+  if (terms.size() != node.inputs().size())
+    node.fail("its equation '", equation, "' does not have one term for each of ", node.inputs().size(),
+              " inputs");
+
+  std::vector<Labelled> operands;
+  std::map<char, int> uses;
+  int ellipsisRank = 0;
+  for (const auto [term, x] : llvm::zip(terms, node.inputs())) {
+    const int unnamed = x.rank() - static_cast<int>(llvm::count_if(term, llvm::isAlpha));
+    const std::string labels = expandedLabels(node, term, unnamed);
+    if (std::ssize(labels) != x.rank())
+      node.fail("'", term.str(), "' does not fit ", node.graph().describe(x.shape()));
+    ellipsisRank = std::max(ellipsisRank, unnamed);
+    for (const char label : labels) ++uses[label];
+    operands.push_back(withDistinctLabels(x, labels));
+  }
+  const bool implicit = left.size() == equation.size();
+  std::string output = expandedLabels(node, implicit ? "..." : right, ellipsisRank);
+  for (const auto [label, count] : uses)
+    if (implicit && count == 1 && llvm::isAlpha(label)) output += label;
+  for (const char label : output)
+    if (!uses.contains(label) || llvm::count(output, label) > 1)
+      node.fail("its result cannot be '", right.str(), "'");
+
+  Labelled total = operands[0];
+  for (size_t i = 1; i < operands.size(); ++i) {
+    std::string kept = output;
+    for (const Labelled& later : llvm::drop_begin(operands, i + 1)) kept += later.labels;
+    total = multiplied(total, operands[i], kept);
+  }
+  return summedExcept(total, output).ordered(output);
+}
+
+}  // namespace
+
+Operators productOperators() {
+  return {
+      {"Einsum", 12, kVariadic, "equation", importEinsum},
+      {"Gemm", 7, 3, "alpha beta transA transB", importGemm},
+      {"MatMul", 1, 2, "", [](const Node& node) -> Results { return matmul(node.input(0), node.input(1)); }},
+  };
+}
+
+}  // namespace planish::importer

@@ -1,0 +1,136 @@
+// Reductions, the positions of extremes, and the softmax family.
+#include <cmath>
+
+#include "compiler/onnx/operators.h"
+
+namespace planish::importer {
+namespace {
+
+// Each keeps its axes.
+using Reducer = Value (*)(Value, const Integers&);
+
+Value sumOf(Value x, const Integers& axes) { return reduce(Reduction::sum, x, axes, true); }
+Value productOf(Value x, const Integers& axes) { return reduce(Reduction::product, x, axes, true); }
+Value maximumOf(Value x, const Integers& axes) { return reduce(Reduction::maximum, x, axes, true); }
+Value minimumOf(Value x, const Integers& axes) { return reduce(Reduction::minimum, x, axes, true); }
+Value meanOf(Value x, const Integers& axes) { return mean(x, axes, true); }
+
+// What functions of real numbers work in.
+Value asReal(Value x) { return isFloat(x.dtype()) ? widened(x) : cast(x, DType::f64); }
+
+Value sumOfSquares(Value x, const Integers& axes) { return sumOf(widened(x) * widened(x), axes); }
+Value normL1(Value x, const Integers& axes) { return sumOf(abs(x), axes); }
+Value normL2(Value x, const Integers& axes) { return sqrt(sumOfSquares(asReal(x), axes)); }
+Value logSum(Value x, const Integers& axes) { return log(sumOf(asReal(x), axes)); }
+
+Value logSumExp(Value x, const Integers& axes) {
+  x = asReal(x);
+  const Value largest = maximumOf(x, axes);
+  const Value shift = where(equal(abs(largest), INFINITY), 0, largest);
+  return log(sumOf(exp(x - shift), axes)) + shift;
+}
+
+Value withoutAxes(const Node& node, Value reduced, const Integers& axes) {
+  std::set<int64_t> distinct;
+  for (const int64_t axis : axes) distinct.insert(reduced.axis(axis));
+  return node.flag("keepdims", true) ? reduced : squeeze(reduced, {distinct.begin(), distinct.end()});
+}
+
+template <Reducer Function>
+Results reduction(const Node& node) {
+  const Value x = node.input(0);
+  Integers axes = node.axes(1).value_or(Integers());
+  if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = countUp(0, x.rank());
+  return withoutAxes(node, cast(Function(x, axes), x.dtype()), axes);
+}
+
+// NaN counts as the extreme, as in NumPy.
+Value positionOfExtreme(Value x, Reducer extreme, int64_t axis, bool last) {
+  const Value found = equal(x, extreme(x, {axis})) | isNan(x);
+  const Value positions = positionsAlong(x, axis);
+  return last ? maximumOf(where(found, positions, 0), {axis})
+              : minimumOf(where(found, positions, kMaxSize), {axis});
+}
+
+template <Reducer Extreme>
+Results argExtreme(const Node& node) {
+  const Value x = node.input(0);
+  const int axis = x.axis(node.integer("axis", 0));
+  Shape others = x.shape();
+  others[axis] = 1;
+  node.graph().requireAtMost(min(product(others), 1), x.size(axis), "an empty axis has no extreme");
+  return withoutAxes(node, positionOfExtreme(x, Extreme, axis, node.flag("select_last_index")), {axis});
+}
+
+Value logSoftmax(Value x, int64_t axis) {
+  const Value shifted = widened(x) - maximumOf(widened(x), {axis});
+  return cast(shifted - log(sumOf(exp(shifted), {axis})), x.dtype());
+}
+
+Value hardmax(Value x, int64_t axis) {
+  return cast(equal(positionsAlong(x, axis), positionOfExtreme(x, maximumOf, axis, false)), x.dtype());
+}
+
+// Before opset 13 a row is all the axes from `axis` on.
+template <Value (*Function)(Value, int64_t)>
+Results alongRows(const Node& node) {
+  const Value x = node.input(0);
+  const int axis = x.axis(node.integer("axis", node.opset() < 13 ? 1 : -1));
+  if (node.opset() >= 13 || axis == x.rank() - 1) return Function(x, axis);
+  return reshape(Function(flatten(x, axis), 1), x.shape());
+}
+
+// `scores` is [N, C, ...] and holds logarithms of probabilities.
+Value negativeLogLikelihood(const Node& node, Value scores) {
+  Value labels = unsqueeze(node.input(1, scores.rank() - 1, scores.rank() - 1), {1});
+  for (int axis = 0; axis < scores.rank(); ++axis)
+    if (axis != 1)
+      node.graph().requireEqual(labels.size(axis), scores.size(axis), "the labels do not fit the scores");
+  const Value counted = node.has("ignore_index")
+                            ? ~equal(cast(labels, DType::i64), node.integer("ignore_index"))
+                            : full(node.graph(), labels.shape(), DType::boolean, 1);
+  labels = where(counted, labels, 0);
+  const Value picked =
+      widened(gather(scores, labels.shape(), [](const Coordinates& at) { return at; }, {labels}, {1}));
+  const Value weights =
+      where(counted,
+            node.optionalInput(2) ? widened(take(node.input(2, 1, 1), labels, 0)) : fullLike(picked, 1), 0);
+  Value loss = squeeze(where(counted, -picked * weights, 0), {1});
+  const std::string_view mode = node.choice("reduction", {"mean", "sum", "none"});
+  const auto total = [](Value x) { return reduce(Reduction::sum, x, countUp(0, x.rank())); };
+  if (mode != "none") loss = mode == "sum" ? total(loss) : total(loss) / total(weights);
+  return cast(loss, scores.dtype());
+}
+
+Results importCrossEntropy(const Node& node) {
+  const Value scores = logSoftmax(node.input(0, 2), 1);
+  return {negativeLogLikelihood(node, scores), scores};
+}
+
+}  // namespace
+
+Operators reductionOperators() {
+  constexpr std::string_view kReduce = "axes keepdims noop_with_empty_axes";
+  return {
+      {"ArgMax", 1, 1, "axis keepdims select_last_index", argExtreme<maximumOf>},
+      {"ArgMin", 1, 1, "axis keepdims select_last_index", argExtreme<minimumOf>},
+      {"Hardmax", 1, 1, "axis", alongRows<hardmax>},
+      {"LogSoftmax", 1, 1, "axis", alongRows<logSoftmax>},
+      {"NegativeLogLikelihoodLoss", 12, 3, "ignore_index reduction",
+       [](const Node& node) -> Results { return negativeLogLikelihood(node, node.input(0, 2)); }},
+      {"ReduceL1", 1, 2, kReduce, reduction<normL1>},
+      {"ReduceL2", 1, 2, kReduce, reduction<normL2>},
+      {"ReduceLogSum", 1, 2, kReduce, reduction<logSum>},
+      {"ReduceLogSumExp", 1, 2, kReduce, reduction<logSumExp>},
+      {"ReduceMax", 1, 2, kReduce, reduction<maximumOf>},
+      {"ReduceMean", 1, 2, kReduce, reduction<meanOf>},
+      {"ReduceMin", 1, 2, kReduce, reduction<minimumOf>},
+      {"ReduceProd", 1, 2, kReduce, reduction<productOf>},
+      {"ReduceSum", 1, 2, kReduce, reduction<sumOf>},
+      {"ReduceSumSquare", 1, 2, kReduce, reduction<sumOfSquares>},
+      {"Softmax", 1, 1, "axis", alongRows<softmax>},
+      {"SoftmaxCrossEntropyLoss", 12, 3, "ignore_index reduction", importCrossEntropy},
+  };
+}
+
+}  // namespace planish::importer

@@ -1,0 +1,201 @@
+// Constants, shape arithmetic, and the operators that only rearrange a tensor.
+#include <cmath>
+
+#include "compiler/onnx/operators.h"
+
+namespace planish::importer {
+namespace {
+
+template <class Number>
+Value listed(const Node& node, DType dtype, const std::vector<Number>& numbers) {
+  const auto bytes = std::as_bytes(std::span(numbers));
+  return constant(node.graph(), dtype, {std::ssize(numbers)},
+                  ConstantData::owning({bytes.begin(), bytes.end()}));
+}
+
+Results importConstant(const Node& node) {
+  if (node.has("value_float")) return full(node.graph(), {}, DType::f32, node.real("value_float"));
+  if (node.has("value_int")) return scalarOf(node.graph(), node.integer("value_int"));
+  if (node.has("value_floats")) return listed(node, DType::f32, node.reals("value_floats"));
+  if (node.has("value_ints")) return listed(node, DType::i64, node.integers("value_ints"));
+  return node.tensor("value");
+}
+
+Results importConstantOfShape(const Node& node) {
+  if (!node.has("value")) return full(node.graph(), node.sizesInput(0), DType::f32, 0);
+  const Value value = node.tensor("value");
+  const auto number = knownSplat(value.mlir());
+  if (!number) node.fail("attribute 'value' must hold one number");
+  return full(node.graph(), node.sizesInput(0), value.dtype(), *number);
+}
+
+Results importShape(const Node& node) {
+  const Value x = node.input(0);
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + x.rank() : axis, 0, x.rank());
+  };
+  Shape sizes;
+  for (const int64_t axis : countUp(bound(node.integer("start", 0)), bound(node.integer("end", x.rank()))))
+    sizes.push_back(x.size(axis));
+  return fromElements(node.graph(), {std::ssize(sizes)}, sizes);
+}
+
+Results importRange(const Node& node) {
+  Graph& graph = node.graph();
+  const DType dtype = node.input(0).dtype();
+  const Scalar step = node.numberInput(2);
+  if (step.real() == 0) node.fail("its step is 0");
+  if (!isFloat(dtype)) {
+    const Expr start = node.sizeInput(0);
+    const int64_t sign = step.integer() < 0 ? -1 : 1;
+    const Expr count = max(ceilDiv((node.sizeInput(1) - start) * sign, Expr(step.integer()) * sign), 0);
+    return cast(iota(graph, {count}, [&](const Coordinates& at) { return start + at[0] * step.integer(); }),
+                dtype);
+  }
+  const double start = node.numberInput(0).real();
+  const Scalar span = Scalar(node.numberInput(1).real() - start).as(widened(node.input(0)).dtype());
+  const Expr count = std::max<int64_t>(Scalar(std::ceil(span.real() / step.real())).integer(), 0);
+  const Value steps = iota(graph, {count}, [](const Coordinates& at) { return at[0]; });
+  return cast(cast(steps, widened(node.input(0)).dtype()) * step + start, dtype);
+}
+
+Results importEyeLike(const Node& node) {
+  const Value x = node.input(0, 2, 2);
+  return cast(equal(positionsAlong(x, 1) - positionsAlong(x, 0), node.integer("k", 0)),
+              node.dtype("dtype", x.dtype()));
+}
+
+Results importReshape(const Node& node) {
+  const Value x = node.input(0);
+  Shape shape = node.sizesInput(1);
+  if (node.flag("allowzero")) return reshape(x, shape);
+  // A 0 copies the input's size.
+  for (const auto [axis, size] : llvm::enumerate(shape)) {
+    if (size == 0) size = x.size(axis);
+    // Allowing for that in every computed size would hide which sizes are equal.
+    if (!size.isConstant() && axis < x.shape().size())
+      node.graph().requireAtMost(min(x.size(axis), 1), size,
+                                 toText("axis ", axis, " is computed, so it cannot be 0 or -1 at run time"));
+  }
+  return reshape(x, shape);
+}
+
+Results importFlatten(const Node& node) {
+  const Value x = node.input(0);
+  const int64_t axis = node.integer("axis", 1);
+  return flatten(x, axis == x.rank() ? x.rank() : x.axis(axis));
+}
+
+Results importSqueeze(const Node& node) {
+  const Value x = node.input(0);
+  Integers axes = node.axes(1).value_or(Integers());
+  if (!axes.empty()) return squeeze(x, axes);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.size(axis) == 1)
+      axes.push_back(axis);
+    else if (!x.size(axis).isConstant())
+      node.graph().requireAtMost(
+          isEqual(x.size(axis), 1), 0,
+          toText("without 'axes', axis ", axis, " can be 1 only if that shape is fixed when compiling"));
+  }
+  return squeeze(x, axes);
+}
+
+Results importUnsqueeze(const Node& node) {
+  return unsqueeze(node.input(0), node.has("axes") ? node.integers("axes") : node.integersInput(1));
+}
+
+Value permuted(Value x, const Integers& order) {
+  std::vector<int> permutation;
+  for (const int64_t axis : order) permutation.push_back(x.axis(axis));
+  return transpose(x, permutation);
+}
+
+Results importTranspose(const Node& node) {
+  const Value x = node.input(0);
+  Integers reversed = countUp(0, x.rank());
+  std::ranges::reverse(reversed);
+  return permuted(x, node.integers("perm", reversed));
+}
+
+Results importExpand(const Node& node) {
+  const Value x = node.input(0);
+  const Shape shape = node.sizesInput(1);
+  for (const Expr& size : shape) node.graph().requireAtMost(0, size, "a size cannot be negative");
+  return broadcastTo(x, broadcastShapes(node.graph(), x.shape(), shape));
+}
+
+Results importTile(const Node& node) {
+  const Value x = node.input(0);
+  const Shape repeats = node.sizesInput(1);
+  if (std::ssize(repeats) != x.rank())
+    node.fail("it has ", repeats.size(), " repeats for ", x.rank(), " axes");
+  Shape once;
+  Shape repeated;
+  Shape merged;
+  for (const auto [size, times] : llvm::zip(x.shape(), repeats)) {
+    node.graph().requireAtMost(0, times, "repeats cannot be negative");
+    once.insert(once.end(), {1, size});
+    repeated.insert(repeated.end(), {times, size});
+    merged.push_back(times * size);
+  }
+  return reshape(broadcastTo(reshape(x, once), repeated), merged);
+}
+
+int64_t blockSize(const Node& node) {
+  const int64_t block = node.integer("blocksize");
+  if (block < 1 || block > INT_MAX) node.fail("attribute 'blocksize' cannot be ", block);
+  return block;
+}
+
+bool hasDepthFirst(const Node& node) { return node.choice("mode", {"DCR", "CRD"}) == "DCR"; }
+
+Results importDepthToSpace(const Node& node) {
+  const Value x = node.input(0, 4, 4);
+  const int64_t block = blockSize(node);
+  const Shape& s = x.shape();
+  const Expr channels = floorDiv(s[1], block * block);
+  const Value blocks =
+      hasDepthFirst(node)
+          ? permuted(reshape(x, {s[0], block, block, channels, s[2], s[3]}), {0, 3, 4, 1, 5, 2})
+          : permuted(reshape(x, {s[0], channels, block, block, s[2], s[3]}), {0, 1, 4, 2, 5, 3});
+  return reshape(blocks, {s[0], channels, s[2] * block, s[3] * block});
+}
+
+Results importSpaceToDepth(const Node& node) {
+  const Value x = node.input(0, 4, 4);
+  const int64_t block = blockSize(node);
+  const Shape& s = x.shape();
+  const Expr rows = floorDiv(s[2], block);
+  const Expr columns = floorDiv(s[3], block);
+  const Value blocks =
+      permuted(reshape(x, {s[0], s[1], rows, block, columns, block}),
+               hasDepthFirst(node) ? Integers{0, 3, 5, 1, 2, 4} : Integers{0, 1, 3, 5, 2, 4});
+  return reshape(blocks, {s[0], s[1] * block * block, rows, columns});
+}
+
+}  // namespace
+
+Operators shapeOperators() {
+  return {
+      {"Constant", 1, 0, "value value_float value_floats value_int value_ints", importConstant, "Not sparse"},
+      {"ConstantOfShape", 9, 1, "value", importConstantOfShape},
+      {"DepthToSpace", 1, 1, "blocksize mode", importDepthToSpace},
+      {"Expand", 8, 2, "", importExpand},
+      {"EyeLike", 9, 1, "dtype k", importEyeLike},
+      {"Flatten", 1, 1, "axis", importFlatten},
+      {"Identity", 1, 1, "", [](const Node& node) -> Results { return {node.binding(0)}; }},
+      {"Range", 11, 3, "stash_type", importRange},
+      {"Reshape", 5, 2, "allowzero", importReshape},
+      {"Shape", 1, 1, "start end", importShape},
+      {"Size", 1, 1, "",
+       [](const Node& node) -> Results { return scalarOf(node.graph(), product(node.input(0).shape())); }},
+      {"SpaceToDepth", 1, 1, "blocksize mode", importSpaceToDepth},
+      {"Squeeze", 1, 2, "axes", importSqueeze, "Without `axes`, a dynamic size must not be 1"},
+      {"Tile", 6, 2, "", importTile},
+      {"Transpose", 1, 1, "perm", importTranspose},
+      {"Unsqueeze", 1, 2, "axes", importUnsqueeze},
+  };
+}
+
+}  // namespace planish::importer
