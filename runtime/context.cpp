@@ -12,6 +12,12 @@ void viewAll(const std::vector<Tensor>& tensors, std::vector<TensorView>& views)
   std::ranges::transform(tensors, views.begin(), &Tensor::view);
 }
 
+bool overlap(const TensorView& a, const TensorView& b) {
+  const auto aStart = reinterpret_cast<uintptr_t>(a.data);
+  const auto bStart = reinterpret_cast<uintptr_t>(b.data);
+  return std::max(aStart, bStart) < std::min(aStart + a.bytes(), bStart + b.bytes());
+}
+
 }  // namespace
 
 // Inputs and outputs on the program's device that have been through one run, ready to be timed.
@@ -27,7 +33,7 @@ class Context::Impl::ResidentArguments {
               .to(device));
     viewAll(inputs_, inputViews_);
     viewAll(outputs_, outputViews_);
-    context.run(arguments());
+    context.runInto(arguments());
   }
 
   Arguments arguments() const { return {inputViews_, outputViews_}; }
@@ -60,7 +66,8 @@ std::vector<Tensor> Context::Impl::run(std::span<const TensorView> inputs) {
   const bool onHost = std::ranges::all_of(inputs, &Device::isHost, &TensorView::device);
   std::vector<Tensor> outputs = allocateOutputs(inputs, onHost ? Device{} : program_.device);
   viewAll(outputs, outputViews_);
-  run({inputs, outputViews_});
+  checkArguments({inputs, outputViews_});
+  execute({inputs, outputViews_});
   return outputs;
 }
 
@@ -73,7 +80,25 @@ void Context::Impl::checkMemory(const char* role, const TensorSpec& spec, const 
     fail(role, " '", spec.name, "' is not aligned to its ", byteWidth(tensor.dtype), "-byte elements");
 }
 
-void Context::Impl::run(const Arguments& arguments) {
+void Context::Impl::checkDisjoint(const Arguments& arguments) const {
+  const Artifact& artifact = program_.artifact;
+  const size_t inputs = arguments.inputs.size();
+  const auto title = [&](size_t index) {
+    return index < inputs ? toText("input '", artifact.inputs()[index].name, "'")
+                          : toText("output '", artifact.outputs()[index - inputs].name, "'");
+  };
+  for (size_t output = inputs; output < arguments.size(); ++output)
+    for (size_t earlier = 0; earlier < output; ++earlier)
+      if (overlap(arguments[output], arguments[earlier])) fail(title(output), " overlaps ", title(earlier));
+}
+
+void Context::Impl::runInto(const Arguments& arguments) {
+  checkArguments(arguments);
+  checkDisjoint(arguments);
+  execute(arguments);
+}
+
+void Context::Impl::checkArguments(const Arguments& arguments) {
   const std::vector<Shape>& shapes = outputShapes(arguments.inputs);
   for (size_t index = 0; index < arguments.inputs.size(); ++index)
     checkMemory("input", program_.artifact.inputs()[index], arguments.inputs[index]);
@@ -89,7 +114,9 @@ void Context::Impl::run(const Arguments& arguments) {
            ", got ", output.dtype, " ", shapeText(output.shape));
     checkMemory("output", specs[index], output);
   }
+}
 
+void Context::Impl::execute(const Arguments& arguments) {
   if (!runnerFitsSizes_) runner_->resize(sizes_.slots());
   runnerFitsSizes_ = true;
   if (const uint32_t status = runner_->run(arguments); status != 0) {
@@ -140,7 +167,7 @@ const std::vector<Shape>& Context::outputShapes(std::span<const TensorView> inpu
 std::vector<Tensor> Context::run(std::span<const TensorView> inputs) { return impl_->run(inputs); }
 
 void Context::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) {
-  impl_->run({inputs, outputs});
+  impl_->runInto({inputs, outputs});
 }
 
 }  // namespace planish

@@ -20,7 +20,7 @@ class Context::Impl {
 
   const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs);
   std::vector<Tensor> run(std::span<const TensorView> inputs);
-  void run(const Arguments& arguments);
+  void runInto(const Arguments& arguments);
 
   double time(std::span<const TensorView> inputs, int runs);
   std::vector<StepProfile> profile(std::span<const TensorView> inputs, int runs);
@@ -30,6 +30,9 @@ class Context::Impl {
 
   std::vector<Tensor> allocateOutputs(std::span<const TensorView> inputs, Device device);
   void checkMemory(const char* role, const TensorSpec& spec, const TensorView& tensor) const;
+  void checkArguments(const Arguments& arguments);
+  void checkDisjoint(const Arguments& arguments) const;
+  void execute(const Arguments& arguments);
 
   const Program::Impl& program_;
   Sizes sizes_;

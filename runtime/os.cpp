@@ -142,6 +142,8 @@ ReplacementFile::ReplacementFile(const fs::path& path)
 ReplacementFile::~ReplacementFile() { unlink(temporary_.c_str()); }
 
 void ReplacementFile::commit() {
+  if (struct stat old{}; stat(path_.c_str(), &old) == 0)
+    fchmod(file_.descriptor(), old.st_mode & ACCESSPERMS);
   const bool named = access(temporary_.c_str(), F_OK) == 0;
   if (!named &&
       linkat(AT_FDCWD, descriptorPath(file_).c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)

@@ -11,7 +11,10 @@ def adapt(value: object) -> object:
     """Copies only what is not an array yet, or lies in memory in a way that DLPack cannot describe."""
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
         return value
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError:  # Ragged lists. The native module refuses them with the input's name.
+        return value
     if not (array.dtype.isnative and array.flags.aligned):
         array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype.kind == "V" and array.dtype.name == "bfloat16":

@@ -8,7 +8,7 @@ from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-SOURCES = ("examples", "include", "tests", "tools/bench")
+SOURCES = ("docs", "examples", "include", "tests", "tools/bench")
 # Ubuntu 24.04 always has these, in versions at least as new as Debian 12's.
 STOCK_LIBRARIES = re.compile(r"lib(c|dl|gcc_s|m|pthread|rt|stdc\+\+|z|zstd)\.so")
 # A test program above this size holds its own copy of LLVM.
@@ -26,7 +26,12 @@ def copy_tree(source: Path, destination: Path) -> None:
 def copy_binaries(build: Path, packed: Path) -> None:
     """Copies the programs and libraries, stripped, with the system's libraries that they load."""
     tests = [test for test in build.glob("bin/*_test") if test.stat().st_size <= LARGEST_TEST_BYTES]
-    programs = [build / "bin/planish", build / "bin/planish-fma-peak", *tests]
+    programs = [
+        build / "bin/planish",
+        *build.glob("bin/planish-fma-peak"),
+        *build.glob("bin/planish-example-*"),
+        *tests,
+    ]
     libraries = {library.name: library for library in build.glob("lib/*.so*") if not library.is_symlink()}
     for name, path in re.findall(r"(\S+) => (/.+) \(", output_of("ldd", *programs, *libraries.values())):
         if not STOCK_LIBRARIES.match(name):
@@ -70,12 +75,11 @@ def rebuild_module(build: Path, package: Path, version: str) -> None:
     for source in [*ROOT.glob("python/**/*.cpp"), nanobind / "src/nb_combined.cpp"]:
         objects.append(build / "bundle" / f"{source.stem}.o")
         output_of("ccache", "clang++-22", *flags, "-c", source, "-o", objects[-1])
-    libraries = [f"-l:{library.name}" for library in build.glob("lib/libplanish*.so")]
     module = (
         package / f"{module.name.partition('.')[0]}.cpython-{version.replace('.', '')}-x86_64-linux-gnu.so"
     )
     output_of(
-        "clang++-22", "-shared", "-s", "-fuse-ld=lld", *objects, f"-L{build}/lib", *libraries, "-o", module
+        "clang++-22", "-shared", "-s", "-fuse-ld=lld", *objects, f"-L{build}/lib", "-lplanish", "-o", module
     )
 
 
@@ -85,7 +89,7 @@ def pack(build: Path, output: Path, python: str | None) -> None:
         bundle = Path(scratch, "planish")
         for folder in SOURCES:
             copy_tree(ROOT / folder, bundle / folder)
-        for file in ("pyproject.toml", "tools/bundle/run"):
+        for file in ("README.md", "pyproject.toml", "tools/bundle/run"):
             shutil.copy(ROOT / file, bundle)
         copy_tree(build / "python/planish", bundle / "build/python/planish")
         copy_binaries(build, bundle / "build")

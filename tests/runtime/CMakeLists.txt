@@ -1,0 +1,8 @@
+add_library(sample_kernels MODULE sample_kernels.cpp)
+target_link_libraries(sample_kernels PRIVATE planish_runtime_core)
+
+add_executable(planish_runtime_test artifact_test.cpp c_api_test.cpp run_test.cpp sample.cpp thread_pool_test.cpp)
+target_link_libraries(planish_runtime_test PRIVATE planish_artifact_writer GTest::gmock_main)
+target_compile_options(planish_runtime_test PRIVATE -O0)
+add_dependencies(planish_runtime_test sample_kernels)
+add_test(NAME runtime COMMAND planish_runtime_test)
