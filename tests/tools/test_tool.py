@@ -130,7 +130,12 @@ def test_a_shape_as_people_type_it(shape):
 
 
 def test_inspect_shows_the_signature_and_plans_memory_for_a_shape():
-    graph = "g (float[n, 64] x) => (float[n, n] y) { t = Transpose(x)\n s = MatMul(t, x)\n h = MatMul(x, s)\n y = MatMul(h, t) }"
+    graph = """g (float[n, 64] x) => (float[n, n] y) {
+        t = Transpose(x)
+        s = MatMul(t, x)
+        h = MatMul(x, s)
+        y = MatMul(h, t)
+    }"""
     output_of(f"compile {write_model('g.onnx', graph)}")
     small, large = (json_of(f"inspect g.pln --shape x={n}x64")["targets"][0] for n in (1, 1000))
     assert large["memory"]["arena_bytes"] >= 1000 * 64 * 4 > small["memory"]["arena_bytes"]
