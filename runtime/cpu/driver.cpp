@@ -126,8 +126,9 @@ class CpuDriver final : public Driver {
     size_t room = bytes + kBufferAlignment;
     void* start = std::malloc(room);
     if (start == nullptr) fail("out of memory: cannot allocate ", bytes, " bytes");
-    const std::shared_ptr<void> block(start, std::free);
-    return {block, std::align(kBufferAlignment, bytes, start, room)};
+    void* aligned = start;
+    std::align(kBufferAlignment, bytes, aligned, room);
+    return {aligned, [start](void*) { std::free(start); }};
   }
 
   void copy(void* destination, const void* source, size_t bytes) override {

@@ -14,8 +14,7 @@ using format::ProgramT;
 using testing::AllOf;
 using testing::HasSubstr;
 
-class ArtifactTest : public SampleTest {
- protected:
+struct ArtifactTest : SampleTest {
   void overwrite(const std::string& bytes) const { std::ofstream(path, std::ios::binary) << bytes; }
   std::string loadError() const {
     return errorOf([&] { load(path); });

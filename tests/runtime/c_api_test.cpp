@@ -8,8 +8,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-class CApiTest : public SampleTest {
- protected:
+struct CApiTest : SampleTest {
   void SetUp() override {
     ASSERT_EQ(planish_program_load(path.c_str(), nullptr, &program), PLANISH_OK);
     ASSERT_EQ(planish_context_create(program, &context), PLANISH_OK);

@@ -24,8 +24,7 @@ namespace {
 
 using testing::HasSubstr;
 
-class RunTest : public SampleTest {
- protected:
+struct RunTest : SampleTest {
   std::string errorWith(const std::string& name, const Tensor& tensor) const {
     Feeds feeds = sampleFeeds(3);
     feeds[name] = tensor;

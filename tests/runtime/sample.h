@@ -16,8 +16,7 @@
 
 namespace planish {
 
-class SampleTest : public testing::Test {
- protected:
+struct SampleTest : testing::Test {
   SampleTest();
   ~SampleTest() override;
 
