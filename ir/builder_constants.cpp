@@ -23,14 +23,14 @@ double convertedToDouble(llvm::APFloat number, DType through) {
   return number.convertToDouble();
 }
 
+}  // namespace
+
 Scalar readElement(std::span<const std::byte> bytes, DType dtype, size_t position) {
   uint64_t bits = 0;
   std::memcpy(&bits, bytes.data() + position * byteWidth(dtype), byteWidth(dtype));
   if (!isFloat(dtype)) return Scalar(bits).as(dtype);
   return llvm::APFloat(semanticsOf(dtype), llvm::APInt(8 * byteWidth(dtype), bits)).convertToDouble();
 }
-
-}  // namespace
 
 Scalar::Scalar(mlir::TypedAttr attribute) {
   if (auto real = mlir::dyn_cast<mlir::FloatAttr>(attribute))
@@ -67,7 +67,12 @@ mlir::TypedAttr Scalar::attribute(mlir::MLIRContext* context, DType dtype) const
 Value constant(Graph& graph, DType dtype, const Shape& shape, ConstantData data) {
   const size_t count = data.bytes.size() / byteWidth(dtype);
   assert(product(shape) == static_cast<int64_t>(count));
-  if (count <= 1) return full(graph, shape, dtype, count == 0 ? 0 : readElement(data.bytes, dtype, 0));
+  if (count == 0) return full(graph, shape, dtype, 0);
+  const auto shifted = data.bytes.subspan(byteWidth(dtype));
+  const bool uniform = std::equal(shifted.begin(), shifted.end(), data.bytes.begin());
+  const Scalar first = readElement(data.bytes, dtype, 0);
+  if (data.release) data.release(data.bytes);
+  if (uniform) return full(graph, shape, dtype, first);
   if (isFloat(dtype) || !isSmall(shape))
     return graph.create<ConstantOp>(shape, dtype, graph.constants().add(std::move(data)));
   std::vector<Expr> elements;
@@ -98,48 +103,19 @@ Value fromElements(Graph& graph, const Shape& shape, std::vector<Expr> elements,
 
 Value iota(Graph& graph, const Shape& shape, const Formula& formula) {
   const Shape sizes = graph.simplify(shape);
+  const Expr general = formula(indicesOver(sizes));
+  if (general.isConstant()) return full(graph, sizes, DType::i64, general.constantTerm());
   if (isSmall(sizes)) {
     std::vector<Expr> elements;
     for (const Coordinates& at : allCoordinates(sizes)) elements.push_back(formula(at));
     return fromElements(graph, sizes, std::move(elements));
   }
-  return graph.create<IotaOp>(sizes, DType::i64, storedForm(graph, {formula(indicesOver(sizes))}));
+  return graph.create<IotaOp>(sizes, DType::i64, storedForm(graph, {general}));
 }
 
 std::optional<Scalar> knownSplat(mlir::Value x) {
   auto splat = x.getDefiningOp<SplatOp>();
   return splat ? std::optional(Scalar(splat.getValue())) : std::nullopt;
-}
-
-std::optional<std::vector<Expr>> knownElements(Value x) {
-  if (isFloat(x.dtype())) return std::nullopt;
-  if (auto listed = x.definedBy<ElementsOp>()) return listed.getElements();
-  const auto numbers = knownNumbers(x);
-  if (!numbers) return std::nullopt;
-  std::vector<Expr> elements;
-  for (const Scalar& number : *numbers) elements.emplace_back(number.integer());
-  return elements;
-}
-
-std::optional<std::vector<Scalar>> knownNumbers(Value x) {
-  constexpr int64_t kMostNumbers = 1 << 20;
-  const auto count = product(x.shape()).asConstant();
-  if (!count || *count > kMostNumbers) return std::nullopt;
-  if (const auto splat = knownSplat(x.mlir())) return std::vector<Scalar>(*count, *splat);
-  std::vector<Scalar> numbers;
-  if (auto stored = x.definedBy<ConstantOp>()) {
-    for (int64_t i = 0; i < *count; ++i)
-      numbers.push_back(
-          readElement(x.graph().constants()[static_cast<int64_t>(stored.getId())].bytes, x.dtype(), i));
-  } else if (auto listed = x.definedBy<ElementsOp>()) {
-    for (const Expr& element : listed.getElements()) {
-      if (!element.isConstant()) return std::nullopt;
-      numbers.emplace_back(element.constantTerm());
-    }
-  } else {
-    return std::nullopt;
-  }
-  return numbers;
 }
 
 }  // namespace planish::ir

@@ -144,6 +144,7 @@ Value attention(Value query, Value key, Value value, Value bias, double scale, b
   for (const int axis : {0, 1, 2}) graph.requireEqual(key.size(axis), value.size(axis), what);
   const Shape rows(query.shape().begin(), query.shape().end() - 1);
   if (key.size(2) == 0) return full(graph, joined(rows, {value.size(3)}), query.dtype(), 0);
+  if (const auto same = bias ? knownSplat(bias.mlir()) : std::nullopt; same && same->real() == 0) bias = {};
   if (bias) {
     requireSameNumbers(query, bias);
     bias = broadcastTo(bias, joined(rows, {key.size(2)}));

@@ -20,6 +20,22 @@ std::vector<int> distinctAxes(Graph& graph, const std::vector<int64_t>& axes, in
   return result;
 }
 
+// If `indices` counts up from zero or more, as a range does, checks that it stays below `size` and returns
+// its formula.
+std::optional<Expr> checkedRange(Value indices, const Expr& size) {
+  const auto formula = knownFormula(indices);
+  if (!formula || !provablyNonNegative(*formula) || formula->constantTerm() > kMaxSize) return std::nullopt;
+  Coordinates last;
+  for (const auto [index, extent] : llvm::zip(indicesOver(indices.shape()), indices.shape())) {
+    const auto stride = strideAlong(*formula, index);
+    if (!stride || !provablyNonNegative(*stride)) return std::nullopt;
+    last.push_back(extent - 1);
+  }
+  indices.graph().requireAtMost(min(product(indices.shape()), 1) * (formula->at(last) + 1), size,
+                                "the indices run past the end of their axis");
+  return formula;
+}
+
 }  // namespace
 
 Value reshape(Value x, Shape shape) {
@@ -184,15 +200,21 @@ Value concat(std::vector<Value> parts, int64_t axis) {
 Value gather(Value x, const Shape& shape, const IndexMap& map, const std::vector<Value>& indices,
              const std::vector<int>& axes) {
   Graph& graph = x.graph();
+  Coordinates coordinates = map(indicesOver(graph.simplify(shape)));
   std::vector<mlir::Value> operands;
+  std::vector<int> gathered;
   for (const auto [index, axis] : llvm::zip_equal(indices, axes)) {
     if (!isInteger(index.dtype())) graph.fail("indices must be integers, not ", index.dtype());
     graph.requireAtMost(min(product(shape), 1), x.size(axis), "cannot gather from an empty axis");
-    operands.push_back(broadcastTo(index, shape).mlir());
+    const Value spread = broadcastTo(index, shape);
+    const auto range = checkedRange(spread, x.size(axis));
+    coordinates[axis] = range.value_or(0);
+    if (range) continue;
+    operands.push_back(spread.mlir());
+    gathered.push_back(axis);
   }
-  Coordinates coordinates = map(indicesOver(graph.simplify(shape)));
-  for (const int axis : axes) coordinates[axis] = 0;
-  return evaluated(graph.create<GatherOp>(shape, x.dtype(), x.mlir(), operands, llvm::ArrayRef(axes),
+  if (gathered.empty()) return view(x, shape, [&](const Coordinates&) { return coordinates; });
+  return evaluated(graph.create<GatherOp>(shape, x.dtype(), x.mlir(), operands, llvm::ArrayRef(gathered),
                                           storedForm(graph, coordinates)));
 }
 

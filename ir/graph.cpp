@@ -9,6 +9,11 @@ std::shared_ptr<mlir::MLIRContext> makeContext() {
   return context;
 }
 
+// Whether `wide` is what `size` has been broadcast to.
+bool stretchesTo(const Expr& size, const Expr& wide) {
+  return !wide.isConstant() && broadcastOf(Shape{size, wide}) == wide;
+}
+
 // Whether `size` is min(x, c) for an x that `other` broadcasts, as when a table is cut to a sequence's
 // length. Such a size is 1 only where x is, so it cannot be stretched unless x is too.
 std::optional<Expr> uncutSize(const Expr& size, const Expr& other) {
@@ -16,10 +21,42 @@ std::optional<Expr> uncutSize(const Expr& size, const Expr& other) {
   if (!atom || atom->kind != Atom::Kind::min) return std::nullopt;
   for (int i = 0; i < 2; ++i) {
     const Expr& x = atom->operands[i];
-    if (atom->operands[1 - i].bounds().low > 1 && broadcastOf(Shape{x, other}) == other) return x;
+    if (atom->operands[1 - i].bounds().low > 1 && stretchesTo(x, other)) return x;
   }
   return std::nullopt;
 }
+
+// Pairs the factors of two products if each of the first's stretches to one of the second's. Unless they are
+// empty, such products are equal only where all pairs are.
+std::vector<std::pair<Expr, Expr>> stretchedFactors(const Expr& narrow, const Expr& wide) {
+  const auto isProduct = [](const Expr& e) { return e.terms().size() == 1 && e.constantTerm() == 0; };
+  if (!isProduct(narrow) || !isProduct(wide) || narrow.terms()[0].coefficient != wide.terms()[0].coefficient)
+    return {};
+  std::vector<AtomRef> unpaired = wide.terms()[0].factors;
+  std::vector<std::pair<Expr, Expr>> pairs;
+  for (const AtomRef& factor : narrow.terms()[0].factors) {
+    const auto partner =
+        llvm::find_if(unpaired, [&](const AtomRef& other) { return stretchesTo(Expr(factor), Expr(other)); });
+    if (partner == unpaired.end()) return {};
+    pairs.emplace_back(Expr(factor), Expr(*partner));
+    unpaired.erase(partner);
+  }
+  return unpaired.empty() && pairs.size() > 1 ? pairs : std::vector<std::pair<Expr, Expr>>();
+}
+
+// A broadcast between sizes that turned out equal needs no stride of 0.
+void dropNeedlessStrides(ViewOp view) {
+  const Shape& shape = shapeOf(view);
+  std::vector<Expr> coordinates = view.getCoordinates();
+  for (Expr& coordinate : coordinates)
+    for (const auto [axis, size] : llvm::enumerate(shape))
+      if (const Expr index = Expr::index(static_cast<int>(axis));
+          !size.isConstant() && coordinate == index * isAtMost(2, size))
+        coordinate = index;
+  view.setCoordinates(coordinates);
+}
+
+Expr distance(const Expr& a, const Expr& b) { return max(a - b, b - a); }
 
 }  // namespace
 
@@ -147,7 +184,11 @@ Expr Graph::requireEqual(const Expr& a, const Expr& b, const std::string& what) 
   if (x == y) return x;
   if (provablyAtMost(x + 1, y) || provablyAtMost(y + 1, x))
     fail(what, ": ", describe(x), " is not ", describe(y));
-  if (facts_.equate(x, y, prefix() + what + ": {} is not {}", {x, y})) simplifySizes();
+  if (const auto pairs = stretchedFactors(x, y), reversed = stretchedFactors(y, x);
+      !pairs.empty() || !reversed.empty())
+    for (const auto& [narrow, wide] : pairs.empty() ? reversed : pairs) requireEqual(narrow, wide, what);
+  else if (facts_.equate(x, y, prefix() + what + ": {} is not {}", {x, y}))
+    simplifySizes();
   return simplify(y.isConstant() ? y : x);
 }
 
@@ -160,6 +201,9 @@ Expr Graph::requireBroadcast(const Expr& a, const Expr& b, const std::string& wh
   const Expr y = simplify(b);
   if (x == y || y == 1) return x;
   if (x == 1) return y;
+  // The check that made the wider size covers these.
+  if (stretchesTo(x, y)) return y;
+  if (stretchesTo(y, x)) return x;
   for (const auto& [cut, other] : {std::pair(x, y), std::pair(y, x)}) {
     if (const auto whole = uncutSize(cut, other)) {
       requireEqual(cut, *whole, what);
@@ -168,7 +212,7 @@ Expr Graph::requireBroadcast(const Expr& a, const Expr& b, const std::string& wh
   }
   const auto cannotBeOne = [](const Expr& size) { return size.bounds().low > 1 || size.knownDivisor() != 1; };
   if (cannotBeOne(x) && cannotBeOne(y)) return requireEqual(x, y, what);
-  require((1 - isEqual(x, y)) * (1 - isEqual(x, 1)) * (1 - isEqual(y, 1)), x, " is not ", y, what);
+  require(min(distance(x, y), min(distance(x, 1), distance(y, 1))), x, " is not ", y, what);
   return cannotBeOne(x) ? x : cannotBeOne(y) ? y : simplify(broadcastOf(Shape{x, y}));
 }
 
@@ -186,6 +230,7 @@ void Graph::simplifySizes() {
     for (const mlir::NamedAttribute& attribute : op.getAttrDictionary())
       if (auto exprs = mlir::dyn_cast<ExprsAttr>(attribute.getValue()))
         op.setAttr(attribute.getName(), ExprsAttr::get(context(), simplify(exprs.value())));
+    if (auto view = mlir::dyn_cast<ViewOp>(op)) dropNeedlessStrides(view);
   }
 }
 

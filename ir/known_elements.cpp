@@ -11,19 +11,21 @@ constexpr int64_t kMostListedElements = 64;
 
 using Elements = std::vector<Expr>;
 
-// Only operations whose float64 result, rounded once more, is the correctly rounded one.
-std::optional<Scalar> evaluateFloats(ScalarOp function, std::span<const Scalar> x) {
-  const double a = x[0].real();
-  const double b = x.back().real();
+std::optional<double> evaluateFloats(ScalarOp function, double a, double b) {
   switch (function) {
     case ScalarOp::add: return a + b;
     case ScalarOp::sub: return a - b;
     case ScalarOp::mul: return a * b;
     case ScalarOp::div: return a / b;
+    case ScalarOp::pow: return std::pow(a, b);
     case ScalarOp::neg: return -a;
+    case ScalarOp::abs: return std::abs(a);
     case ScalarOp::sqrt: return std::sqrt(a);
     case ScalarOp::floor: return std::floor(a);
     case ScalarOp::ceil: return std::ceil(a);
+    case ScalarOp::round: return std::nearbyint(a);
+    case ScalarOp::minimum: return a < b || std::isnan(a) ? a : b;
+    case ScalarOp::maximum: return a > b || std::isnan(a) ? a : b;
     case ScalarOp::equal: return a == b;
     case ScalarOp::less: return a < b;
     case ScalarOp::lessEqual: return a <= b;
@@ -31,31 +33,37 @@ std::optional<Scalar> evaluateFloats(ScalarOp function, std::span<const Scalar> 
   }
 }
 
+Expr truncatedQuotient(const Expr& a, const Expr& b) {
+  return floorDiv(max(a, 0), b) - floorDiv(max(-a, 0), b);
+}
+
 std::optional<Expr> evaluateDivision(ScalarOp function, const Expr& a, const Expr& b) {
   if (b.bounds().low < 1) return std::nullopt;
   if (function == ScalarOp::mod) return mod(a, b);
-  const Expr quotient = floorDiv(max(a, 0), b) - floorDiv(max(-a, 0), b);
-  return function == ScalarOp::div ? quotient : a - quotient * b;
+  return function == ScalarOp::div ? truncatedQuotient(a, b) : a - truncatedQuotient(a, b) * b;
 }
 
-std::optional<Expr> evaluateIntegers(ScalarOp function, std::span<const Expr> x, DType from, DType to) {
-  const Expr& a = x[0];
-  const Expr& b = x.back();
-  const bool logical = from == DType::boolean;
-  if (function == ScalarOp::select) return b + a * (x[1] - b);
-  if (function == ScalarOp::cast) {
-    if (to == DType::boolean) return 1 - isEqual(a, 0);
-    return a.isConstant() || logical || (byteWidth(to) >= 4 && isSignedInteger(to)) ? std::optional(a)
-                                                                                    : std::nullopt;
-  }
-  // Expressions do not wrap around as machine integers do.
+// Expressions do not wrap around as machine integers do, so these take another way.
+std::optional<Expr> evaluateExtremes(ScalarOp function, const Expr& a, const Expr& b, DType dtype) {
+  const bool constants = a.isConstant() && b.isConstant();
+  if (constants && function == ScalarOp::add) return a + b;
+  if (constants && function == ScalarOp::sub) return a - b;
+  if (constants && function == ScalarOp::mul) return a * b;
+  if (constants && function == ScalarOp::equal) return a == b;
+  if (dtype == DType::u64) return std::nullopt;
+  if (function == ScalarOp::minimum) return min(a, b);
+  if (function == ScalarOp::maximum) return max(a, b);
+  if (constants && function == ScalarOp::less) return a.constantTerm() < b.constantTerm();
+  if (constants && function == ScalarOp::lessEqual) return a.constantTerm() <= b.constantTerm();
+  return std::nullopt;
+}
+
+std::optional<Expr> evaluateIntegers(ScalarOp function, const Expr& a, const Expr& b, DType dtype) {
   const auto isExtreme = [&](const Expr& e) {
-    return e.constantTerm() > kMaxSize || e.constantTerm() < (from == DType::u64 ? 0 : -kMaxSize);
+    return e.constantTerm() > kMaxSize || e.constantTerm() < (dtype == DType::u64 ? 0 : -kMaxSize);
   };
-  if (llvm::any_of(x, isExtreme) && !(a.isConstant() && b.isConstant() && function <= ScalarOp::mul)) {
-    if (from == DType::u64) return std::nullopt;
-    if (function != ScalarOp::minimum && function != ScalarOp::maximum) return std::nullopt;
-  }
+  if (isExtreme(a) || isExtreme(b)) return evaluateExtremes(function, a, b, dtype);
+  const bool logical = dtype == DType::boolean;
   switch (function) {
     case ScalarOp::add: return a + b;
     case ScalarOp::sub: return a - b;
@@ -73,119 +81,269 @@ std::optional<Expr> evaluateIntegers(ScalarOp function, std::span<const Expr> x,
     case ScalarOp::bitNot: return logical ? std::optional(1 - a) : std::nullopt;
     case ScalarOp::bitAnd: return logical ? std::optional(min(a, b)) : std::nullopt;
     case ScalarOp::bitOr: return logical ? std::optional(max(a, b)) : std::nullopt;
+    case ScalarOp::bitXor: return logical ? std::optional(max(a, b) - min(a, b)) : std::nullopt;
     default: return std::nullopt;
   }
 }
 
-std::optional<Scalar> evaluateSplats(MapOp map) {
-  std::vector<Scalar> numbers;
-  for (mlir::Value argument : map.getArguments()) {
-    const auto splat = knownSplat(argument);
-    if (!splat) return std::nullopt;
-    numbers.push_back(*splat);
+// A size on its way through floats, as exporters write `int(n * 0.5)` or `ceil(n / 7)`.
+struct Fraction {
+  Expr numerator;
+  int64_t denominator = 1;
+
+  // Then floats hold it without rounding, at the sizes that tensors have.
+  bool isExact() const { return llvm::isPowerOf2_64(denominator); }
+};
+
+std::optional<Fraction> evaluateFractions(ScalarOp function, const Fraction& a, const Fraction& b) {
+  if (function == ScalarOp::floor) return Fraction{floorDiv(a.numerator, a.denominator)};
+  if (function == ScalarOp::ceil) return Fraction{ceilDiv(a.numerator, a.denominator)};
+  if (!a.isExact() || !b.isExact() || std::max(a.denominator, b.denominator) > INT16_MAX) return std::nullopt;
+  const Expr left = a.numerator * b.denominator;
+  const Expr right = b.numerator * a.denominator;
+  const int64_t common = a.denominator * b.denominator;
+  switch (function) {
+    case ScalarOp::add: return Fraction{left + right, common};
+    case ScalarOp::sub: return Fraction{left - right, common};
+    case ScalarOp::mul: return Fraction{a.numerator * b.numerator, common};
+    case ScalarOp::neg: return Fraction{-a.numerator, a.denominator};
+    case ScalarOp::minimum: return Fraction{min(left, right), common};
+    case ScalarOp::maximum: return Fraction{max(left, right), common};
+    case ScalarOp::div:
+      if (right.asConstant().value_or(0) > 0) return Fraction{left, right.constantTerm()};
+      return std::nullopt;
+    default: return std::nullopt;
   }
-  const DType from = dtypeOf(map.getArguments().back());
-  const DType to = dtypeOf(map);
-  if (map.getFunction() == ScalarOp::cast) {
-    // Out of the integer's range, kernels decide what a cast gives.
-    const bool fits =
-        !isFloat(from) || !isInteger(to) || numbers[0].as(to).real() == std::trunc(numbers[0].real());
-    return from != DType::u64 && fits ? std::optional(numbers[0]) : std::nullopt;
-  }
-  if (isFloat(from)) return evaluateFloats(map.getFunction(), numbers);
-  Elements integers;
-  for (const Scalar& number : numbers) integers.emplace_back(number.integer());
-  const auto result = evaluateIntegers(map.getFunction(), integers, from, to);
-  return result ? std::optional<Scalar>(result->constantTerm()) : std::nullopt;
 }
 
-// The element of an operation whose operands' elements are all known.
-class ElementEvaluator {
+// Works out one element from the operations that make it. Coordinates may be symbolic.
+class Evaluator {
  public:
-  ElementEvaluator(mlir::Operation* op, std::vector<Elements> operands)
-      : op_(op), operands_(std::move(operands)) {}
+  explicit Evaluator(Graph& graph) : graph_(graph) {}
 
-  std::optional<Expr> operator()(const Coordinates& at) const {
-    if (isView(op_)) return read(0, sourceCoordinates(op_, at));
-    if (auto map = mlir::dyn_cast<MapOp>(op_)) {
-      Elements arguments;
-      for (size_t i = 0; i < operands_.size(); ++i) arguments.push_back(*read(i, at));
-      return evaluateIntegers(map.getFunction(), arguments, dtypeOf(map.getArguments().back()), dtypeOf(map));
+  std::optional<Scalar> number(mlir::Value x, Coordinates at) {
+    if (!follow(x, at)) return std::nullopt;
+    if (auto stored = storedNumber(x, at)) return stored;
+    if (!isFloat(dtypeOf(x))) {
+      const auto known = formula(x, at);
+      return known && known->isConstant() ? std::optional<Scalar>(known->constantTerm()) : std::nullopt;
     }
-    if (auto gather = mlir::dyn_cast<GatherOp>(op_)) {
-      Coordinates source = sourceCoordinates(op_, at);
-      for (const auto [i, axis] : llvm::enumerate(gather.getAxes())) {
-        const Expr index = *read(i + 1, at);
-        source[axis] = index.bounds().high < 0 ? index + shapeOf(gather.getSource())[axis] : index;
-      }
-      return read(0, source);
+    auto map = x.getDefiningOp<MapOp>();
+    return map ? computedNumber(map, at) : std::nullopt;
+  }
+
+  // Of an integer or bool tensor.
+  std::optional<Expr> formula(mlir::Value x, Coordinates at) {
+    if (!follow(x, at)) return std::nullopt;
+    if (const auto stored = storedNumber(x, at)) return stored->integer();
+    if (auto iota = x.getDefiningOp<IotaOp>()) return iota.getFormula()[0].at(at);
+    if (auto listed = x.getDefiningOp<ElementsOp>()) {
+      if (llvm::all_equal(listed.getElements())) return listed.getElements()[0];
+      const auto position = linearize(at, shapeOf(x)).asConstant();
+      if (!position || *position < 0 || *position >= std::ssize(listed.getElements())) return std::nullopt;
+      return listed.getElements()[*position];
     }
-    if (auto concat = mlir::dyn_cast<ConcatOp>(op_)) {
-      Coordinates within = at;
-      for (size_t part = 0;; ++part) {
-        if (auto element = read(part, within)) return element;
-        within[concat.getAxis()] =
-            within[concat.getAxis()] - shapeOf(op_->getOperand(part))[concat.getAxis()];
-      }
-    }
-    if (auto reduce = mlir::dyn_cast<ReduceOp>(op_)) return reduced(reduce, at);
-    return std::nullopt;
+    std::optional<Expr> result;
+    if (auto map = x.getDefiningOp<MapOp>()) result = computedFormula(map, at);
+    if (auto reduce = x.getDefiningOp<ReduceOp>()) result = reduced(reduce, at);
+    if (result && result->isConstant()) return Scalar(result->constantTerm()).as(dtypeOf(x)).integer();
+    return result;
   }
 
  private:
-  std::optional<Expr> read(size_t operand, const Coordinates& at) const {
-    const Shape& shape = shapeOf(op_->getOperand(operand));
-    for (const auto [position, size] : llvm::zip(at, shape))
-      if (!position.isConstant() || position.constantTerm() < 0 ||
-          position.constantTerm() >= size.constantTerm())
-        return std::nullopt;
-    return operands_[operand][linearize(at, shape).constantTerm()];
+  // Goes back through the operations that only pick an element.
+  bool follow(mlir::Value& x, Coordinates& at) {
+    while (--budget_ >= 0) {
+      mlir::Operation* op = x.getDefiningOp();
+      if (!op) return false;
+      if (auto concat = mlir::dyn_cast<ConcatOp>(op)) {
+        x = partHolding(concat, at[concat.getAxis()]);
+        if (!x) return false;
+        continue;
+      }
+      if (auto map = mlir::dyn_cast<MapOp>(op); map && map.getFunction() == ScalarOp::select) {
+        const auto condition = number(op->getOperand(0), at);
+        if (!condition) return true;
+        x = op->getOperand(condition->integer() != 0 ? 1 : 2);
+        continue;
+      }
+      auto gather = mlir::dyn_cast<GatherOp>(op);
+      if (!gather && !isView(op)) return true;
+      Coordinates source = sourceCoordinates(op, at);
+      x = op->getOperand(0);
+      for (size_t i = 0; gather && i < gather.getAxes().size(); ++i) {
+        const int axis = gather.getAxes()[i];
+        const auto index = formula(gather.getIndices()[i], at);
+        if (!index) return false;
+        source[axis] = index->bounds().high < 0 ? *index + shapeOf(x)[axis] : *index;
+        if (!provablyNonNegative(source[axis]) || !provablyAtMost(source[axis], shapeOf(x)[axis] - 1))
+          return false;
+      }
+      at = std::move(source);
+    }
+    return false;
   }
 
-  std::optional<Expr> reduced(ReduceOp reduce, const Coordinates& at) const {
+  static mlir::Value partHolding(ConcatOp concat, Expr& position) {
+    for (mlir::Value part : concat.getParts()) {
+      const Expr& length = shapeOf(part)[concat.getAxis()];
+      if (provablyAtMost(position + 1, length)) return part;
+      if (!provablyAtMost(length, position)) break;
+      position = position - length;
+    }
+    return {};
+  }
+
+  std::optional<Scalar> storedNumber(mlir::Value x, const Coordinates& at) const {
+    auto stored = x.getDefiningOp<ConstantOp>();
+    if (!stored || !typeOf(x).layout().isRowMajor() || typeOf(x).storage() != dtypeOf(x))
+      return knownSplat(x);
+    const auto bytes = graph_.constants()[static_cast<int64_t>(stored.getId())].bytes;
+    const int64_t position = linearize(at, shapeOf(x)).asConstant().value_or(-1);
+    // A view may be out of range where a size check will fail.
+    if (position < 0 || position >= std::ssize(bytes) / byteWidth(dtypeOf(x))) return std::nullopt;
+    return readElement(bytes, dtypeOf(x), position);
+  }
+
+  // Where an operand or the result is a float.
+  std::optional<Scalar> computedNumber(MapOp map, const Coordinates& at) {
+    const DType from = dtypeOf(map.getArguments().back());
+    const DType to = dtypeOf(map);
+    if (map.getFunction() == ScalarOp::select) return std::nullopt;
+    const auto a = number(map.getArguments().front(), at);
+    const auto b = a && map.getArguments().size() > 1 ? number(map.getArguments().back(), at) : a;
+    if (!b) return std::nullopt;
+    if (map.getFunction() == ScalarOp::cast) {
+      // Out of the integer's range, kernels decide what a cast gives.
+      const bool fits = !isInteger(to) || a->as(to).real() == std::trunc(a->real());
+      return fits && (from != DType::u64 || a->integer() >= 0) && (to != DType::u64 || a->real() >= 0)
+                 ? std::optional(a->as(to))
+                 : std::nullopt;
+    }
+    const auto result = evaluateFloats(map.getFunction(), a->real(), b->real());
+    return result ? std::optional(Scalar(*result).as(to)) : std::nullopt;
+  }
+
+  std::optional<Expr> computedFormula(MapOp map, const Coordinates& at) {
+    const ScalarOp function = map.getFunction();
+    const DType from = dtypeOf(map.getArguments().back());
+    const DType to = dtypeOf(map);
+    // Narrower and unsigned types would wrap around.
+    const bool holdsSizes = to == DType::i64 || to == DType::i32;
+    if (isFloat(from)) {
+      if (const auto known = computedNumber(map, at)) return known->integer();
+      const auto size =
+          function == ScalarOp::cast && holdsSizes ? fraction(map.getArguments()[0], at) : std::nullopt;
+      return size ? std::optional(truncatedQuotient(size->numerator, size->denominator)) : std::nullopt;
+    }
+    Elements x;
+    for (mlir::Value argument : map.getArguments()) {
+      const auto element = formula(argument, at);
+      if (!element) return std::nullopt;
+      x.push_back(*element);
+    }
+    const bool constants = llvm::all_of(x, [](const Expr& element) { return element.isConstant(); });
+    if (!constants && !holdsSizes && to != DType::boolean) return std::nullopt;
+    if (function == ScalarOp::select) return x[2] + x[0] * (x[1] - x[2]);
+    if (function != ScalarOp::cast) return evaluateIntegers(function, x.front(), x.back(), from);
+    return to != DType::boolean || constants ? x[0] : 1 - isEqual(x[0], 0);
+  }
+
+  std::optional<Fraction> fraction(mlir::Value x, Coordinates at) {
+    if (const auto known = number(x, at)) {
+      for (int64_t denominator = 1; denominator <= 256; denominator *= 2) {
+        const double scaled = known->real() * static_cast<double>(denominator);
+        if (scaled == std::trunc(scaled) && std::abs(scaled) <= 1 << 24)
+          return Fraction{static_cast<int64_t>(scaled), denominator};
+      }
+      return std::nullopt;
+    }
+    auto map = follow(x, at) && !isHalf(dtypeOf(x)) ? x.getDefiningOp<MapOp>() : nullptr;
+    if (!map || map.getFunction() == ScalarOp::select) return std::nullopt;
+    const mlir::ValueRange arguments = map.getArguments();
+    if (!isFloat(dtypeOf(arguments[0]))) {
+      const auto size = formula(arguments[0], at);
+      return size && !size->isConstant() && !size->hasIndices() ? std::optional(Fraction{*size})
+                                                                : std::nullopt;
+    }
+    auto a = fraction(arguments.front(), at);
+    if (!a || map.getFunction() == ScalarOp::cast) return a;
+    const auto b = arguments.size() > 1 ? fraction(arguments.back(), at) : a;
+    return b ? evaluateFractions(map.getFunction(), *a, *b) : std::nullopt;
+  }
+
+  std::optional<Expr> reduced(ReduceOp reduce, const Coordinates& at) {
     constexpr std::array kCombiners{ScalarOp::add, ScalarOp::mul, ScalarOp::minimum, ScalarOp::maximum};
-    const DType dtype = dtypeOf(reduce);
-    std::optional<Expr> total = identityOf(reduce.getReduction(), dtype).integer();
-    for (const Coordinates& inner :
-         allCoordinates(std::span(shapeOf(reduce.getSource())).subspan(at.size()))) {
+    const auto inner = std::span(shapeOf(reduce.getSource())).subspan(at.size());
+    if (!isSmall(inner)) return std::nullopt;
+    std::optional<Expr> total = identityOf(reduce.getReduction(), dtypeOf(reduce)).integer();
+    for (const Coordinates& within : allCoordinates(inner)) {
       Coordinates source = at;
-      llvm::append_range(source, inner);
-      const ScalarOp combiner = kCombiners[static_cast<int>(reduce.getReduction())];
-      if (total) total = evaluateIntegers(combiner, Elements{*total, *read(0, source)}, dtype, dtype);
+      llvm::append_range(source, within);
+      const auto element = formula(reduce.getSource(), source);
+      if (!element || !total) return std::nullopt;
+      total = evaluateIntegers(kCombiners[static_cast<int>(reduce.getReduction())], *total, *element,
+                               dtypeOf(reduce));
     }
     return total;
   }
 
-  mlir::Operation* op_;
-  std::vector<Elements> operands_;
+  Graph& graph_;
+  int budget_ = 4 * kMostListedElements;
 };
+
+// The operand that `map` passes on unchanged, as in `x * 1`.
+mlir::Value unchangedOperand(MapOp map) {
+  const mlir::ValueRange x = map.getArguments();
+  const auto is = [&](size_t position, double number) {
+    const auto splat = knownSplat(x[position]);
+    return splat && splat->real() == number;
+  };
+  const auto besides = [&](double number) { return is(1, number) ? x[0] : is(0, number) ? x[1] : nullptr; };
+  switch (map.getFunction()) {
+    case ScalarOp::select: return is(0, 1) ? x[1] : is(0, 0) ? x[2] : nullptr;
+    case ScalarOp::mul: return besides(1);
+    case ScalarOp::div: return is(1, 1) ? x[0] : nullptr;
+    // For floats, -0 + 0 is not -0.
+    case ScalarOp::add: return isFloat(dtypeOf(map)) ? nullptr : besides(0);
+    case ScalarOp::bitOr: return besides(0);
+    case ScalarOp::bitAnd: return dtypeOf(map) == DType::boolean ? besides(1) : nullptr;
+    default: return nullptr;
+  }
+}
 
 Value evaluate(Value x) {
   Graph& graph = x.graph();
   mlir::Operation* op = x.mlir().getDefiningOp();
   if (product(x.shape()) == 0) return fullLike(x, 0);
-  if (const auto splat = knownSplat(op->getOperand(0)); splat && isView(op)) return fullLike(x, *splat);
-  if (auto map = mlir::dyn_cast<MapOp>(op)) {
-    if (const auto condition = knownSplat(op->getOperand(0));
-        condition && map.getFunction() == ScalarOp::select)
-      return graph(op->getOperand(condition->integer() != 0 ? 1 : 2));
-    if (const auto result = evaluateSplats(map)) return fullLike(x, *result);
+  if (auto map = mlir::dyn_cast<MapOp>(op))
+    if (const mlir::Value operand = unchangedOperand(map)) return graph(operand);
+  if (!isFloat(x.dtype()) && isSmall(x.shape())) {
+    auto elements = knownElements(x);
+    return elements ? fromElements(graph, x.shape(), std::move(*elements), x.dtype()) : Value();
   }
-  if (isFloat(x.dtype()) || !isSmall(x.shape())) return {};
-  std::vector<Elements> operands;
-  for (mlir::Value operand : op->getOperands()) {
-    auto elements = isSmall(shapeOf(operand)) ? knownElements(graph(operand)) : std::nullopt;
-    if (!elements) return {};
-    operands.push_back(std::move(*elements));
-  }
-  const ElementEvaluator evaluator(op, std::move(operands));
-  Elements elements;
+  // Floats come out the same everywhere only from splats, and looking further back would be slow.
+  if (isFloat(x.dtype()) &&
+      !llvm::all_of(op->getOperands(), [](mlir::Value operand) { return !!knownSplat(operand); }))
+    return {};
+  const auto everywhere = Evaluator(graph).number(x.mlir(), indicesOver(x.shape()));
+  return everywhere ? fullLike(x, *everywhere) : Value();
+}
+
+template <class Element>
+std::optional<std::vector<Element>> listOf(Value x,
+                                           std::optional<Element> (Evaluator::*element)(mlir::Value,
+                                                                                        Coordinates)) {
+  constexpr int64_t kMostElements = 1 << 16;
+  if (product(x.shape()).asConstant().value_or(INT64_MAX) > kMostElements) return std::nullopt;
+  std::vector<Element> all;
   for (const Coordinates& at : allCoordinates(x.shape())) {
-    const auto element = evaluator(at);
-    if (!element) return {};
-    elements.push_back(*element);
+    Evaluator evaluator(x.graph());
+    const auto known = (evaluator.*element)(x.mlir(), at);
+    if (!known) return std::nullopt;
+    all.push_back(*known);
   }
-  return fromElements(graph, x.shape(), std::move(elements), x.dtype());
+  return all;
 }
 
 }  // namespace
@@ -209,6 +367,16 @@ std::vector<Expr> storedForm(Graph& graph, std::vector<Expr> formulas) {
   };
   for (Expr& formula : formulas) formula = graph.simplify(formula.substitute(unbounded));
   return formulas;
+}
+
+std::optional<std::vector<Expr>> knownElements(Value x) {
+  return isFloat(x.dtype()) ? std::nullopt : listOf(x, &Evaluator::formula);
+}
+
+std::optional<std::vector<Scalar>> knownNumbers(Value x) { return listOf(x, &Evaluator::number); }
+
+std::optional<Expr> knownFormula(Value x) {
+  return Evaluator(x.graph()).formula(x.mlir(), indicesOver(x.shape()));
 }
 
 Value evaluated(Value x) {

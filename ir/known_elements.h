@@ -12,6 +12,10 @@ std::vector<Coordinates> allCoordinates(std::span<const Expr> shape);
 // Index maps are stored without their indices' extents, which the result's type already has.
 std::vector<Expr> storedForm(Graph& graph, std::vector<Expr> formulas);
 
+Scalar readElement(std::span<const std::byte> bytes, DType dtype, size_t position);
+// The elements of an integer or bool tensor as one expression of `indicesOver(x.shape())`.
+std::optional<Expr> knownFormula(Value x);
+
 // If the operation that defines `x` can be evaluated, erases it and returns its value. Otherwise returns `x`.
 Value evaluated(Value x);
 

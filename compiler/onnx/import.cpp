@@ -7,6 +7,7 @@
 
 #include "compiler/onnx/model_file.h"
 #include "compiler/onnx/operators.h"
+#include "ir/index_maps.h"
 
 namespace planish::importer {
 namespace {
@@ -312,8 +313,13 @@ class Importer {
   int64_t nodeCount_ = 0;
 };
 
-// Shape arithmetic and simplified views leave many behind.
-void eraseUnused(Graph& graph) {
+// Shape arithmetic leaves unused operations behind, and sizes that turn out equal leave needless views.
+void tidy(Graph& graph) {
+  for (ViewOp view : graph.body().getOps<ViewOp>()) {
+    const Coordinates at = indicesOver(shapeOf(view));
+    if (view.getType() == view.getSource().getType() && sourceCoordinates(view, at) == at)
+      view.replaceAllUsesWith(view.getSource());
+  }
   for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(graph.body())))
     if (op.use_empty() && !mlir::isa<InputOp, OutputOp>(op)) op.erase();
 }
@@ -325,6 +331,6 @@ std::unique_ptr<planish::ir::Graph> planish::importOnnx(const std::filesystem::p
                                                         const importer::Shapes& shapes) {
   auto graph = std::make_unique<ir::Graph>();
   importer::Importer(path, *graph).importModel(shapes);
-  importer::eraseUnused(*graph);
+  importer::tidy(*graph);
   return graph;
 }

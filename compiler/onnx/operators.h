@@ -21,11 +21,15 @@ using Operators = std::vector<Operator>;
 // By name.
 const std::map<std::string_view, Operator>& operatorTable();
 
+Operators attentionOperators();
+Operators controlOperators();
 Operators elementwiseOperators();
 Operators indexingOperators();
 Operators normalizationOperators();
 Operators productOperators();
+Operators quantizationOperators();
 Operators reductionOperators();
+Operators samplingOperators();
 Operators shapeOperators();
 Operators windowOperators();
 

@@ -95,9 +95,13 @@ Value celu(Value x, const Node& node) {
   return where(less(x, 0), expm1(x / alpha) * alpha, x);
 }
 
-Value geluOf(const Node& node) {
-  return node.choice("approximate", {"none", "tanh"}) == "tanh" ? geluTanh(node.input(0))
-                                                                : gelu(node.input(0));
+Value geluOf(Value x, const Node& node) {
+  return node.choice("approximate", {"none", "tanh"}) == "tanh" ? geluTanh(x) : gelu(x);
+}
+
+template <Value (*Gate)(Value, const Node&)>
+Results gated(const Node& node) {
+  return cast(Gate(widened(node.input(0)), node) * widened(node.input(1)), node.input(0).dtype());
 }
 
 Results importMean(const Node& node) {
@@ -208,9 +212,8 @@ Operators elementwiseOperators() {
       {"Exp", 6, 1, "", unary<exp>},
       {"Expm1", 29, 1, "", unary<expm1>},
       {"Floor", 6, 1, "", unary<floor>},
-      {"GeGLU", 29, 2, "approximate",
-       [](const Node& node) -> Results { return geluOf(node) * node.input(1); }},
-      {"Gelu", 20, 1, "approximate", [](const Node& node) -> Results { return geluOf(node); }},
+      {"GeGLU", 29, 2, "approximate", gated<geluOf>},
+      {"Gelu", 20, 1, "approximate", formula<geluOf>},
       {"Greater", 7, 2, "", swapped<less>},
       {"GreaterOrEqual", 12, 2, "", swapped<lessEqual>},
       {"HardSigmoid", 6, 1, "alpha beta", formula<hardSigmoid>},
@@ -247,8 +250,7 @@ Operators elementwiseOperators() {
       {"Sqrt", 6, 1, "", unary<sqrt>},
       {"Sub", 7, 2, "", binary<sub>},
       {"Sum", 6, kVariadic, "", variadic<add>},
-      {"SwiGLU", 28, 2, "alpha",
-       [](const Node& node) -> Results { return swish(node.input(0), node) * node.input(1); }},
+      {"SwiGLU", 28, 2, "alpha", gated<swish>},
       {"Swish", 24, 1, "alpha", formula<swish>},
       {"Tan", 7, 1, "", formula<tangent>},
       {"Tanh", 6, 1, "", unary<tanh>},

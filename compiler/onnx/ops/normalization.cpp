@@ -85,7 +85,8 @@ Results importGroupNormalization(const Node& node) {
 
 Results importMeanVarianceNormalization(const Node& node) {
   const Value x = widened(node.input(0));
-  const Moments moments = momentsOf(x, node.integers("axes", Integers{0, 2, 3}));
+  const Integers axes = node.integers("axes", Integers{0, 2, 3});
+  const Moments moments = momentsOf(x, axes.empty() ? countUp(0, x.rank()) : axes);
   return cast((x - moments.mean) / (sqrt(moments.variance) + node.real("epsilon", 1e-9F)),
               node.input(0).dtype());
 }

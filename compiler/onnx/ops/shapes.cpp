@@ -1,5 +1,6 @@
 // Constants, shape arithmetic, and the operators that only rearrange a tensor.
 #include <cmath>
+#include <numbers>
 
 #include "compiler/onnx/operators.h"
 
@@ -40,23 +41,57 @@ Results importShape(const Node& node) {
   return fromElements(node.graph(), {std::ssize(sizes)}, sizes);
 }
 
+// A float that is a size, or a whole constant.
+std::optional<Expr> wholeNumber(Value x) {
+  const auto numbers = knownNumbers(x);
+  auto conversion = x.definedBy<MapOp>();
+  const bool whole = numbers
+                         ? numbers->size() == 1 && (*numbers)[0].real() == std::trunc((*numbers)[0].real())
+                         : conversion && conversion.getFunction() == ScalarOp::cast &&
+                               isInteger(dtypeOf(conversion.getArguments()[0]));
+  const auto elements = whole ? knownElements(cast(x, DType::i64)) : std::nullopt;
+  return elements && elements->size() == 1 ? std::optional((*elements)[0]) : std::nullopt;
+}
+
+Value countingUp(Graph& graph, const Expr& count, DType dtype) {
+  graph.requireAtMost(0, count, "a size cannot be negative");
+  return cast(iota(graph, {count}, [](const Coordinates& at) { return at[0]; }), dtype);
+}
+
 Results importRange(const Node& node) {
   Graph& graph = node.graph();
   const DType dtype = node.input(0).dtype();
   const Scalar step = node.numberInput(2);
   if (step.real() == 0) node.fail("its step is 0");
-  if (!isFloat(dtype)) {
-    const Expr start = node.sizeInput(0);
-    const int64_t sign = step.integer() < 0 ? -1 : 1;
-    const Expr count = max(ceilDiv((node.sizeInput(1) - start) * sign, Expr(step.integer()) * sign), 0);
-    return cast(iota(graph, {count}, [&](const Coordinates& at) { return start + at[0] * step.integer(); }),
-                dtype);
+  const auto exact = [&](size_t position) {
+    return isFloat(dtype) ? wholeNumber(node.input(position)) : node.sizeInput(position);
+  };
+  if (const auto start = exact(0), limit = exact(1), stride = exact(2); start && limit && stride) {
+    const int64_t sign = step.real() < 0 ? -1 : 1;
+    const Expr count = max(ceilDiv((*limit - *start) * sign, *stride * sign), 0);
+    return cast(iota(graph, {count}, [&](const Coordinates& at) { return *start + at[0] * *stride; }), dtype);
   }
+  const DType wide = widened(node.input(0)).dtype();
   const double start = node.numberInput(0).real();
-  const Scalar span = Scalar(node.numberInput(1).real() - start).as(widened(node.input(0)).dtype());
-  const Expr count = std::max<int64_t>(Scalar(std::ceil(span.real() / step.real())).integer(), 0);
-  const Value steps = iota(graph, {count}, [](const Coordinates& at) { return at[0]; });
-  return cast(cast(steps, widened(node.input(0)).dtype()) * step + start, dtype);
+  const double span = Scalar(node.numberInput(1).real() - start).as(wide).real();
+  const int64_t count = Scalar(std::ceil(Scalar(span / step.real()).as(wide).real())).integer();
+  return cast(countingUp(graph, std::max<int64_t>(count, 0), wide) * step + start, dtype);
+}
+
+// The sum over k of `coefficients[k] * cos(2 pi k n / period)`.
+Value cosineWindow(const Node& node, std::initializer_list<double> coefficients) {
+  const Expr size = node.sizeInput(0);
+  const Value period = scalarOf(node.graph(), node.flag("periodic", true) ? size : size - 1, DType::f64);
+  const Value angle = countingUp(node.graph(), size, DType::f64) * (2 * std::numbers::pi) / period;
+  Value window = fullLike(angle, 0);
+  for (const auto [k, coefficient] : llvm::enumerate(coefficients))
+    window = window + cos(angle * k) * coefficient;
+  return cast(window, node.dtype("output_datatype", DType::f32));
+}
+
+Results importHammingWindow(const Node& node) {
+  if (node.opset() < 29) return cosineWindow(node, {25.0 / 46, -21.0 / 46});
+  return cosineWindow(node, {node.real("alpha", 0.54F), -node.real("beta", 0.46F)});
 }
 
 Results importEyeLike(const Node& node) {
@@ -178,12 +213,17 @@ Results importSpaceToDepth(const Node& node) {
 
 Operators shapeOperators() {
   return {
+      {"BlackmanWindow", 17, 1, "output_datatype periodic",
+       [](const Node& node) -> Results { return cosineWindow(node, {0.42, -0.5, 0.08}); }},
       {"Constant", 1, 0, "value value_float value_floats value_int value_ints", importConstant, "Not sparse"},
       {"ConstantOfShape", 9, 1, "value", importConstantOfShape},
       {"DepthToSpace", 1, 1, "blocksize mode", importDepthToSpace},
       {"Expand", 8, 2, "", importExpand},
       {"EyeLike", 9, 1, "dtype k", importEyeLike},
       {"Flatten", 1, 1, "axis", importFlatten},
+      {"HammingWindow", 17, 1, "alpha beta output_datatype periodic", importHammingWindow},
+      {"HannWindow", 17, 1, "output_datatype periodic",
+       [](const Node& node) -> Results { return cosineWindow(node, {0.5, -0.5}); }},
       {"Identity", 1, 1, "", [](const Node& node) -> Results { return {node.binding(0)}; }},
       {"Range", 11, 3, "stash_type", importRange},
       {"Reshape", 5, 2, "allowzero", importReshape},

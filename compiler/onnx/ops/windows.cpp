@@ -80,6 +80,23 @@ Results importConv(const Node& node) {
   return withBias(node, convolve(node, x, node.input(1, x.rank(), x.rank())));
 }
 
+// A depthwise convolution over time that continues from an earlier call's last inputs.
+Results importCausalConv(const Node& node) {
+  const Value x = node.input(0, 3, 3);
+  const Value filter = node.input(1, 3, 3);
+  const int64_t dilation = node.integer("dilation", 1);
+  const auto channels = filter.size(0).asConstant();
+  if (!channels) node.fail("the number of channels must be fixed");
+  const Expr memory = (filter.size(2) - 1) * dilation;
+  const Value past = node.optionalInput(3);
+  if (past)
+    node.graph().requireEqual(node.input(3, 3, 3).size(2), memory, "the past state does not fit the filter");
+  const Value whole = past ? concat({past, x}, 2) : pad(x, {0, 0, memory}, {0, 0, 0});
+  const Value y = withBias(node, convolution(whole, filter, {1}, {dilation}, *channels));
+  const bool linear = node.choice("activation", {"none", "silu", "swish"}) == "none";
+  return {linear ? y : y * sigmoid(y), slice(whole, 2, x.size(2), memory)};
+}
+
 // Puts `factor - 1` zeros after each element along an axis.
 Value spreadOut(Value x, int axis, int64_t factor) {
   if (factor == 1) return x;
@@ -272,6 +289,7 @@ Operators windowOperators() {
   return {
       {"AveragePool", 7, 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
        importAveragePool},
+      {"CausalConvWithState", 27, 4, "activation dilation", importCausalConv},
       {"Conv", 1, 3, kConvolutionAttributes, importConv},
       {"ConvTranspose", 1, 3,
        "auto_pad dilations group kernel_shape output_padding output_shape pads strides", importConvTranspose},
