@@ -112,6 +112,17 @@ std::vector<const onnx::NodeProto*> neededNodes(const Repeated<onnx::NodeProto>&
   return order;
 }
 
+// Past these limits, arithmetic on sizes could wrap around or take very long.
+void requirePlausibleSize(Value x) {
+  constexpr int kMostAxes = 32;
+  if (x.rank() > kMostAxes)
+    x.graph().fail("a tensor has ", x.rank(), " axes, and at most ", kMostAxes, " are supported");
+  uint64_t elements = 1;
+  for (const Expr& size : x.shape())
+    elements = llvm::SaturatingMultiply<uint64_t>(elements, std::max<int64_t>(size.estimate(1), 1));
+  if (elements > kMaxSize) x.graph().fail("the shape ", x.graph().describe(x.shape()), " is too large");
+}
+
 class Importer {
  public:
   Importer(const std::filesystem::path& path, Graph& graph) : file_(path), graph_(graph) {}
@@ -157,7 +168,11 @@ class Importer {
       names.push_back(input.name());
       const auto fixed = shapes.find(input.name());
       attempt([&] {
-        scope.values[input.name()] = addInput(input, fixed == shapes.end() ? nullptr : &fixed->second);
+        graph_.beginNode("");
+        const Value x = addInput(input, fixed == shapes.end() ? nullptr : &fixed->second);
+        graph_.beginNode(toText("input '", input.name(), "'"));
+        requirePlausibleSize(x);
+        scope.values[input.name()] = x;
       });
     }
     for (const auto& [name, shape] : shapes)
@@ -231,6 +246,8 @@ class Importer {
         for (const auto [i, name] : llvm::enumerate(node->output())) {
           if (name.empty()) continue;
           if (i >= results.size()) graph_.fail("it has no output ", i, " ('", name, "')");
+          if (const auto* tensor = std::get_if<Value>(&results[i]); tensor && *tensor)
+            requirePlausibleSize(*tensor);
           scope.values[name] = results[i];
         }
       });

@@ -7,11 +7,11 @@ namespace planish::importer {
 namespace {
 
 Results importGemm(const Node& node) {
-  const auto operand = [&](size_t position, const char* transposed) {
-    const Value x = node.input(position, 2, 2);
-    return node.flag(transposed) ? transpose(x, {1, 0}) : x;
+  const auto operand = [&](Value x, const char* transposed) {
+    return node.flag(transposed) && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
   };
-  Value y = matmul(operand(0, "transA"), operand(1, "transB"));
+  const Value a = node.opset() < 29 ? node.input(0, 2, 2) : node.input(0, 1);
+  Value y = matmul(operand(a, "transA"), operand(node.input(1, 2, 2), "transB"));
   const DType dtype = y.dtype();
   const double alpha = node.real("alpha", 1);
   const double beta = node.real("beta", 1);

@@ -92,6 +92,7 @@ Results importCausalConv(const Node& node) {
   if (past)
     node.graph().requireEqual(node.input(3, 3, 3).size(2), memory, "the past state does not fit the filter");
   const Value whole = past ? concat({past, x}, 2) : pad(x, {0, 0, memory}, {0, 0, 0});
+  if (x.size(2) == 0) return {x, whole};
   const Value y = withBias(node, convolution(whole, filter, {1}, {dilation}, *channels));
   const bool linear = node.choice("activation", {"none", "silu", "swish"}) == "none";
   return {linear ? y : y * sigmoid(y), slice(whole, 2, x.size(2), memory)};

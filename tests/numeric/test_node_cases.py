@@ -1,0 +1,91 @@
+"""ONNX's own node tests. Each one passes, or is refused for a reason that docs/operators.md gives."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from harness import TOLERANCES
+from onnx import numpy_helper
+from onnx.backend.test.case.node import collect_testcases
+
+import planish
+
+HOST_TARGET_ONLY = True
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore")
+    CASES = collect_testcases()
+
+DOCUMENT = (Path(__file__).parents[2] / "docs/operators.md").read_text()
+SUPPORTED = {name: int(first) for name, first in re.findall(r"^\| (\w+) \| (\d+) \|", DOCUMENT, re.MULTILINE)}
+
+LIMITS = [
+    r"has the element type (string|complex\d+|float[468]e\w+|u?int[24]), which is not supported",
+    r"is not a tensor, which is not supported",
+    r"only tensors are supported as outputs",
+    r"\(Dropout\): training mode is not supported",
+]
+
+
+def is_documented(problem):
+    if found := re.search(
+        r"\(([\w.]+)\): this operator is (not supported|supported from .* opset (\d+))", problem
+    ):
+        return found[1] not in SUPPORTED or int(found[3] or 999) < SUPPORTED[found[1]]
+    return any(re.search(limit, problem) for limit in LIMITS)
+
+
+def as_array(value):
+    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
+
+
+def values_behind(graph, names):
+    """These values, and those whose elements they depend on."""
+    names = set(names)
+    for node in reversed(graph.node):
+        if node.op_type not in ("Shape", "Size") and names.intersection(node.output):
+            names.update(node.input[:1] if node.op_type == "CastLike" else node.input)
+        for body in (attribute.g for attribute in node.attribute):
+            taken = [
+                value.name for name, value in zip(node.output, body.output, strict=False) if name in names
+            ]
+            names |= values_behind(body, names.union(taken))
+    return names
+
+
+def compile_with_constants(device, model, feeds):
+    """Moves the shapes and axes that a case passes as inputs out of `feeds`, and makes them constants."""
+    while True:
+        try:
+            return device.compile(model)
+        except planish.Error as error:
+            wanted = re.findall(r"input '([^']+)' is known only at run time", str(error))
+            frozen = values_behind(model.graph, wanted).intersection(feeds)
+            if not frozen:
+                raise
+            model.graph.initializer.extend(
+                numpy_helper.from_array(as_array(feeds.pop(name)), name) for name in frozen
+            )
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case.name.removeprefix("test_") for case in CASES])
+def test_node_case(device, case):
+    for inputs, outputs in case.data_sets:
+        model = onnx.ModelProto.FromString(case.model.SerializeToString())
+        feeds = dict(zip((value.name for value in model.graph.input), inputs, strict=False))
+        try:
+            program = compile_with_constants(device, model, feeds)
+        except planish.Error as error:
+            problems = [line for line in str(error).splitlines() if not line.endswith("problems:")]
+            assert all(map(is_documented, problems)), str(error)
+            continue
+        results = program.run({name: as_array(value) for name, value in feeds.items()})
+        for actual, expected in zip(results.values(), map(as_array, outputs), strict=True):
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            if expected.dtype.name in TOLERANCES:
+                np.testing.assert_allclose(actual.astype(float), expected.astype(float), case.rtol, case.atol)
+            else:
+                np.testing.assert_array_equal(actual, expected)
