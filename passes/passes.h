@@ -10,8 +10,9 @@ namespace planish::passes {
 void simplify(ir::Graph& graph);
 void dropUnused(mlir::Block& block);
 
-// Finds layer norm, RMS norm, GELU, softmax and attention where they are spelled out in primitives.
+// Finds layer norm, RMS norm, GELU and softmax where they are spelled out in primitives.
 void recognizeComposites(ir::Graph& graph);
+void recognizeAttention(ir::Graph& graph);
 
 // Decomposes each attention for which `isEmitted` is false.
 void decomposeAttention(ir::Graph& graph, const std::function<bool(ir::AttentionOp)>& isEmitted);
@@ -25,8 +26,11 @@ void lowerConvolutions(ir::Graph& graph);
 // Marks products with the type that their operands may be rounded to, and narrows stored activations.
 void applyPrecision(ir::Graph& graph, Precision precision);
 
-// Orders each value's axes in memory as its producer computes them, and gives each output a value of its own.
+// Orders each value's axes in memory as its producer computes them.
 void assignOrders(ir::Graph& graph);
+
+// Gives each output a row-major value of its own.
+void separateOutputs(ir::Graph& graph);
 
 // Whether values can be computed while compiling.
 class Constness {

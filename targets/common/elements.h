@@ -23,6 +23,10 @@ class Elements {
   // Takes the hero's element `at` through the rest of the fusion and stores it.
   void finish(const Coordinates& at, Val heroValue);
 
+  // Evaluates each side only for the lanes that take it.
+  Val choose(std::span<const Expr> guards, const std::function<Val(Elements&)>& ifAllHold,
+             const std::function<Val(Elements&)>& otherwise);
+
   // The same provided values, for other lanes.
   Elements with(Lanes lanes) const;
 
@@ -31,9 +35,6 @@ class Elements {
   Val readMap(ir::MapOp map, const Coordinates& at);
   Val readGather(ir::GatherOp gather, const Coordinates& at);
   Val readConcat(ir::ConcatOp concat, Coordinates at, size_t firstPart, size_t endPart);
-  // Evaluates each side only for the lanes that take it.
-  Val choose(std::span<const Expr> guards, const std::function<Val(Elements&)>& ifAllHold,
-             const std::function<Val(Elements&)>& otherwise);
 
   Kernel& kernel_;
   Lanes lanes_;

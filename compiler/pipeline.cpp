@@ -1,0 +1,83 @@
+#include "compiler/pipeline.h"
+
+#include "compiler/constant_folder.h"
+#include "compiler/onnx/import.h"
+#include "compiler/program_builder.h"
+#include "compiler/stages.h"
+#include "passes/passes.h"
+#include "targets/common/llvm_backend.h"
+#include "targets/cpu/cpu_target.h"
+
+namespace planish {
+namespace {
+
+using Targets = std::vector<std::unique_ptr<codegen::Target>>;
+
+Targets makeTargets(const std::vector<std::string>& names) {
+  if (names.empty()) fail("no target was given");
+  Targets targets;
+  for (const std::string& name :
+       llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>(names.begin(),
+                                                                                     names.end())) {
+    const std::string family = name.substr(0, name.find(':'));
+    if (family == "cpu")
+      targets.push_back(cpu::makeTarget(name));
+    else
+      fail("unknown target '", name, "'. Targets start with cpu or cuda");
+  }
+  return targets;
+}
+
+// Returns the messages of the faults that the kernels may report.
+std::vector<std::string> lower(ir::Graph& graph, const codegen::Target& target, Precision precision,
+                               Stages& stages) {
+  stages.run("lower", graph, [&] {
+    passes::decomposeAttention(graph,
+                               [&](ir::AttentionOp attention) { return target.emitsAttention(attention); });
+    passes::mergeProducts(graph);
+    passes::lowerConvolutions(graph);
+    passes::simplify(graph);
+  });
+  stages.run("layout", graph, [&] {
+    passes::applyPrecision(graph, target.precisionFor(precision));
+    passes::assignOrders(graph);
+    target.chooseLayouts(graph);
+    passes::simplify(graph);
+    passes::separateOutputs(graph);
+  });
+  std::vector<std::string> faults = passes::numberFaults(graph);
+  stages.run("fuse", graph, [&] { passes::fuse(graph); });
+  return faults;
+}
+
+}  // namespace
+
+void compileOnnx(const std::filesystem::path& model, const CompileOptions& options, ArtifactWriter& writer) {
+  const Targets targets = makeTargets(options.targets);
+  Stages stages(options);
+  std::unique_ptr<ir::Graph> graph;
+  stages.run("import", [&] { graph = importOnnx(model, options.shapes); });
+  codegen::loadCodegenDialects(*graph->context());
+  stages.run("simplify", *graph, [&] { passes::simplify(*graph); });
+  stages.run("recognize", *graph, [&] {
+    passes::recognizeComposites(*graph);
+    passes::recognizeAttention(*graph);
+    passes::simplify(*graph);
+  });
+
+  ProgramBuilder program(*graph);
+  ConstantFolder folder(writer, stages);
+  for (const auto& target : targets) {
+    stages.beginTarget(target->requirements().name);
+    const std::unique_ptr<ir::Graph> lowered = graph->clone();
+    const std::vector<std::string> faults = lower(*lowered, *target, options.precision, stages);
+    const ConstantNumbers constants = folder.fold(*lowered, faults);
+    auto fusions = llvm::to_vector(lowered->body().getOps<ir::FusionOp>());
+    llvm::erase_if(fusions, passes::isConstantFusion);
+    program.addExecutable(*lowered, target->requirements(), KernelSet(fusions, *target, "kernel", stages),
+                          constants, faults);
+  }
+  stages.run("write", [&] { writer.finish(program.finish(folder.constants())); });
+}
+
+}  // namespace planish

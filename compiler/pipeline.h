@@ -1,0 +1,13 @@
+// From a graph to an artifact.
+#pragma once
+
+#include <filesystem>
+
+#include "compiler/artifact_writer.h"
+#include "planish/options.h"
+
+namespace planish {
+
+void compileOnnx(const std::filesystem::path& model, const CompileOptions& options, ArtifactWriter& writer);
+
+}  // namespace planish

@@ -1,0 +1,29 @@
+// Turns size expressions into the list of simple operations that an artifact stores.
+#pragma once
+
+#include <map>
+
+#include "ir/graph.h"
+#include "runtime/artifact_generated.h"
+
+namespace planish {
+
+class SizeTable {
+ public:
+  using Slot = uint32_t;
+
+  explicit SizeTable(std::span<const ir::SymbolSource> symbols);
+  Slot operator()(const ir::Expr& size);
+  std::vector<Slot> operator()(const ir::Shape& shape);
+  Slot combine(format::SizeKind kind, Slot a, Slot b) { return add(kind, a, b); }
+  const std::vector<format::Size>& sizes() const { return sizes_; }
+
+ private:
+  Slot add(format::SizeKind kind, int64_t a, int64_t b);
+  Slot slotOf(const ir::Atom& atom);
+
+  std::vector<format::Size> sizes_;
+  std::map<std::tuple<format::SizeKind, int64_t, int64_t>, Slot> known_;
+};
+
+}  // namespace planish

@@ -1,0 +1,200 @@
+// Decides which values are stored. Each of those becomes a fusion that computes it from other stored values.
+#include "ir/composites.h"
+#include "passes/matching.h"
+#include "passes/passes.h"
+
+namespace planish::passes {
+namespace {
+
+constexpr const char* kConstantAttribute = "constant";
+constexpr const char* kConstantInputsAttribute = "constant_inputs";
+// Bounds the time that one kernel takes to compile, and the depth of the emitters' recursion.
+constexpr int kMostFusedOperations = 128;
+constexpr size_t kMostRecomputations = 2;
+
+// Costs nothing to repeat in every kernel that reads it.
+bool isFree(mlir::Operation* op) {
+  return onlyMoves(op) || mlir::isa<ir::SplatOp, ir::IotaOp, ir::ElementsOp>(op);
+}
+
+bool rereadsSource(mlir::Operation* op) {
+  return mlir::isa<ir::GatherOp>(op) ||
+         (mlir::isa<ir::ViewOp>(op) && typicalSize(ir::typeOf(op->getResult(0)).elements()) >
+                                           typicalSize(ir::typeOf(op->getOperand(0)).elements()));
+}
+
+struct BlockOrder {
+  bool operator()(mlir::Operation* a, mlir::Operation* b) const { return a != b && a->isBeforeInBlock(b); }
+};
+
+class Planner {
+ public:
+  Planner(ir::Graph& graph, const Constness& isConstant) : isConstant_(isConstant) {
+    for (mlir::Operation& op : graph.body()) storeWhatMustBe(&op);
+    // A sum of two products goes to the later one.
+    for (mlir::Operation& op : llvm::reverse(graph.body()))
+      if (ir::isHero(&op)) growEpilogue(&op);
+    for (mlir::Operation& op : llvm::reverse(graph.body()))
+      if (op.getNumResults() == 1) place(&op);
+  }
+
+  bool isStored(mlir::Value value) const { return stored_.contains(value); }
+
+ private:
+  // The stored value whose kernel reads, and a hash of the index maps on the way.
+  using Reading = std::pair<mlir::Value, size_t>;
+
+  void storeBehindMoves(mlir::Value value) {
+    if (const mlir::Value root = beforeMoves(value); !isFree(root.getDefiningOp())) stored_.insert(root);
+  }
+
+  void storeWhatMustBe(mlir::Operation* op) {
+    if (mlir::isa<ir::OutputOp>(op)) {
+      stored_.insert(op->getOperand(0));
+      return;
+    }
+    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::CopyOp>(op)) stored_.insert(op->getResult(0));
+    for (mlir::Value operand : multiplicands(op)) stored_.insert(ir::operandRoot(operand));
+    if (rereadsSource(op)) storeBehindMoves(op->getOperand(0));
+    if (isConstant_(op->getResult(0))) return;
+    for (mlir::Value operand : op->getOperands())
+      if (isConstant_(operand)) storeBehindMoves(operand);
+  }
+
+  // Where `op` has the hero's element, if it can follow the values in `places` in one kernel.
+  std::optional<ir::Coordinates> follow(mlir::Operation* op,
+                                        const llvm::DenseMap<mlir::Value, ir::Coordinates>& places) const {
+    if (kernelOf_.contains(op)) return std::nullopt;
+    if (ir::isPermutation(op)) return ir::resultCoordinates(op, places.at(op->getOperand(0)));
+    if (!mlir::isa<ir::MapOp, ir::CopyOp>(op)) return std::nullopt;
+    if (const ir::TensorType type = ir::typeOf(op->getResult(0)); type.layout().hasPadding(type.shape()))
+      return std::nullopt;
+    std::optional<ir::Coordinates> place;
+    for (mlir::Value operand : op->getOperands()) {
+      const auto found = places.find(operand);
+      if (found == places.end()) continue;
+      if (place && *place != found->second) return std::nullopt;
+      place = found->second;
+    }
+    return place;
+  }
+
+  // Takes in the hero's users in order, up to the last point at which just one value is still needed outside.
+  void growEpilogue(mlir::Operation* hero) {
+    llvm::DenseMap<mlir::Value, ir::Coordinates> places{
+        {hero->getResult(0), ir::indicesOver(ir::shapeOf(hero->getResult(0)))}};
+    std::vector<mlir::Operation*> taken{hero};
+    std::set<mlir::Operation*, BlockOrder> waiting;
+    size_t kept = 1;
+    while (!isStored(taken.back()->getResult(0)) && std::ssize(taken) < kMostFusedOperations) {
+      waiting.insert(taken.back()->user_begin(), taken.back()->user_end());
+      mlir::Operation* next = waiting.extract(waiting.begin()).value();
+      auto place = follow(next, places);
+      if (!place) break;
+      places[next->getResult(0)] = std::move(*place);
+      taken.push_back(next);
+      if (waiting.empty() && (!ir::isPermutation(next) || isStored(next->getResult(0)))) kept = taken.size();
+    }
+    taken.resize(kept);
+    const mlir::Value result = taken.back()->getResult(0);
+    stored_.insert(result);
+    for (mlir::Operation* op : taken) kernelOf_[op] = result;
+  }
+
+  // Runs after all users of `op` have been placed.
+  void place(mlir::Operation* op) {
+    const mlir::Value value = op->getResult(0);
+    llvm::SmallSetVector<Reading, 2> readings = std::move(readings_[value]);
+    if (kernelOf_.contains(op)) {
+      readings.clear();
+      readings.insert({kernelOf_[op], 0});
+    } else if (!isStored(value) && !isFree(op)) {
+      const mlir::Value kernel = readings.front().first;
+      if (readings.size() > kMostRecomputations || readings.back().first != kernel ||
+          ++sizes_[kernel] > kMostFusedOperations)
+        stored_.insert(value);
+    }
+    if (isStored(value)) {
+      readings.clear();
+      readings.insert({value, 0});
+    }
+    for (mlir::OpOperand& operand : op->getOpOperands())
+      for (const auto& [kernel, path] : readings)
+        readings_[operand.get()].insert(
+            {kernel,
+             mlir::isa<ir::MapOp>(op) ? path : static_cast<size_t>(llvm::hash_combine(path, &operand))});
+  }
+
+  const Constness& isConstant_;
+  llvm::DenseSet<mlir::Value> stored_;
+  // Of heroes and their epilogues.
+  llvm::DenseMap<mlir::Operation*, mlir::Value> kernelOf_;
+  llvm::DenseMap<mlir::Value, llvm::SmallSetVector<Reading, 2>> readings_;
+  llvm::DenseMap<mlir::Value, int> sizes_;
+};
+
+void decomposeRowProgram(ir::Graph& graph, mlir::Operation* composite) {
+  mlir::OpOperand& use = *composite->use_begin();
+  ir::decompose(graph, composite);
+  use.get().getDefiningOp()->setAttr(kRowProgramAttribute, graph.builder().getUnitAttr());
+}
+
+// Copies all that `result` needs since the last stored values into a new fusion.
+ir::FusionOp outline(ir::Graph& graph, mlir::Value result, const Planner& planner,
+                     const Constness& isConstant) {
+  llvm::SetVector<mlir::Operation*> members;
+  llvm::SetVector<mlir::Value> inputs;
+  members.insert(result.getDefiningOp());
+  for (size_t next = 0; next < members.size(); ++next)
+    for (mlir::Value operand : members[next]->getOperands())
+      planner.isStored(operand) ? inputs.insert(operand) : members.insert(operand.getDefiningOp());
+  const auto hero = llvm::find_if(members, ir::isHero);
+  const mlir::Location location = hero != members.end() ? (*hero)->getLoc() : result.getLoc();
+
+  mlir::OpBuilder builder(result.getDefiningOp());
+  auto fusion = ir::FusionOp::create(builder, location, result.getType(), inputs.getArrayRef());
+  if (isConstant(result)) fusion->setAttr(kConstantAttribute, builder.getUnitAttr());
+  fusion->setAttr(kConstantInputsAttribute,
+                  builder.getDenseBoolArrayAttr(llvm::map_to_vector(inputs, std::cref(isConstant))));
+  mlir::Block* body = builder.createBlock(&fusion.getRegion());
+  mlir::IRMapping inside;
+  for (mlir::Value input : inputs) inside.map(input, body->addArgument(input.getType(), location));
+  // Operands first, in an order that depends on nothing outside, so that equal kernels look equal.
+  const std::function<mlir::Value(mlir::Value)> cloned = [&](mlir::Value value) {
+    if (!inside.contains(value)) {
+      llvm::for_each(value.getDefiningOp()->getOperands(), cloned);
+      builder.clone(*value.getDefiningOp(), inside);
+    }
+    return inside.lookup(value);
+  };
+  ir::YieldOp::create(builder, location, cloned(result));
+
+  if (hero != members.end() && mlir::isa<ir::SoftmaxOp, ir::NormalizeOp>(*hero)) {
+    decomposeRowProgram(graph, inside.lookup(*hero));
+    body->getTerminator()->getOperand(0).setType(result.getType());
+    dropUnused(*body);
+  }
+  return fusion;
+}
+
+}  // namespace
+
+void fuse(ir::Graph& graph) {
+  dropUnused(graph.body());
+  const Constness isConstant(graph);
+  const Planner planner(graph, isConstant);
+  std::vector<std::pair<mlir::Value, ir::FusionOp>> fusions;
+  for (mlir::Operation& op : graph.body())
+    if (!mlir::isa<ir::InputOp, ir::ConstantOp, ir::OutputOp>(op) && planner.isStored(op.getResult(0)))
+      fusions.emplace_back(op.getResult(0), outline(graph, op.getResult(0), planner, isConstant));
+  for (auto& [value, fusion] : fusions) value.replaceAllUsesWith(fusion.getResult(0));
+  dropUnused(graph.body());
+}
+
+bool isConstantFusion(ir::FusionOp fusion) { return fusion->hasAttr(kConstantAttribute); }
+
+bool isConstantInput(ir::FusionOp fusion, size_t position) {
+  return fusion->getAttrOfType<mlir::DenseBoolArrayAttr>(kConstantInputsAttribute)[position];
+}
+
+}  // namespace planish::passes

@@ -1,0 +1,48 @@
+// Questions that several passes ask about operations.
+#pragma once
+
+#include "ir/builder.h"
+#include "ir/index_maps.h"
+
+namespace planish::passes {
+
+// Null unless `value` is the result of this function.
+inline ir::MapOp asMap(mlir::Value value, ir::ScalarOp function) {
+  auto map = value.getDefiningOp<ir::MapOp>();
+  return map && map.getFunction() == function ? map : nullptr;
+}
+
+inline bool isSplatOf(mlir::Value value, double number) {
+  const auto splat = ir::knownSplat(value);
+  return splat && splat->real() == number;
+}
+
+// A view or a pad.
+inline bool onlyMoves(mlir::Operation* op) { return ir::isView(op) || mlir::isa_and_nonnull<ir::PadOp>(op); }
+
+inline mlir::Value beforeMoves(mlir::Value value) {
+  while (onlyMoves(value.getDefiningOp())) value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+inline mlir::Value beforeReshape(mlir::Value value) {
+  auto reshape = value.getDefiningOp<ir::ReshapeOp>();
+  return reshape ? reshape.getSource() : value;
+}
+
+// Null unless there is exactly one.
+inline mlir::Operation* onlyUser(mlir::Value value) {
+  return !value.use_empty() && llvm::all_equal(value.getUsers()) ? *value.getUsers().begin() : nullptr;
+}
+
+// The operands that a contraction or an attention multiplies. None for other operations.
+inline mlir::OperandRange multiplicands(mlir::Operation* op) {
+  return op->getOperands().take_front(mlir::isa<ir::ContractionOp>(op) ? 2
+                                      : mlir::isa<ir::AttentionOp>(op) ? 3
+                                                                       : 0);
+}
+
+// For comparing sizes that may be symbolic.
+inline int64_t typicalSize(const ir::Expr& size) { return size.estimate(64); }
+
+}  // namespace planish::passes

@@ -1,0 +1,142 @@
+// Brings products and convolutions into the form that kernels want.
+#include <numeric>
+
+#include "passes/matching.h"
+#include "passes/passes.h"
+
+namespace planish::passes {
+namespace {
+
+using ir::Coordinates;
+using ir::Expr;
+using ir::Shape;
+
+// A contraction with constant weights, and the constant row added to its result, if any.
+struct Projection {
+  ir::ContractionOp contraction;
+  mlir::Value bias;
+  mlir::Value result;
+};
+
+Projection withBias(ir::ContractionOp contraction, const Constness& isConstant) {
+  const Projection plain{contraction, nullptr, contraction};
+  mlir::Value value = contraction;
+  if (mlir::isa_and_nonnull<ir::ReshapeOp>(onlyUser(value))) value = onlyUser(value)->getResult(0);
+  auto add = mlir::dyn_cast_or_null<ir::MapOp>(onlyUser(value));
+  const Shape& shape = ir::shapeOf(value);
+  if (!add || add.getFunction() != ir::ScalarOp::add || shape.empty() ||
+      shape.back() != ir::shapeOf(contraction)[2])
+    return plain;
+  const Coordinates at = ir::indicesOver(shape);
+  const ir::Access bias = ir::traceViews(add.getOperand(add.getOperand(0) == value ? 1 : 0), at);
+  const bool isRow = isConstant(bias.root) && bias.coordinates == Coordinates{at.back()} &&
+                     ir::shapeOf(bias.root)[0] == shape.back();
+  return isRow || ir::knownSplat(bias.root) ? Projection{contraction, bias.root, add} : plain;
+}
+
+// Merging would cost such a product its epilogue.
+bool hasEpilogue(mlir::Value value) {
+  while (ir::isPermutation(onlyUser(value))) value = onlyUser(value)->getResult(0);
+  return mlir::isa_and_nonnull<ir::MapOp>(onlyUser(value));
+}
+
+void merge(ir::Graph& graph, std::span<Projection> projections) {
+  graph.insertBefore(projections[0].contraction);
+  std::vector<ir::Value> weights;
+  std::vector<ir::Value> biases;
+  for (Projection& projection : projections) {
+    const ir::Value matrix = weights.emplace_back(graph(projection.contraction.getRhs()));
+    const auto number = projection.bias ? ir::knownSplat(projection.bias) : ir::Scalar(-0.0);
+    biases.push_back(number ? full(graph, {matrix.size(2)}, matrix.dtype(), *number)
+                            : graph(projection.bias));
+  }
+  ir::Value merged = contraction(graph(projections[0].contraction.getLhs()), concat(weights, 2));
+  if (llvm::any_of(projections, [](const Projection& projection) { return !!projection.bias; }))
+    merged = merged + concat(biases, 0);
+  Expr start;
+  for (const auto [projection, matrix] : llvm::zip(projections, weights)) {
+    projection.result.replaceAllUsesWith(
+        reshape(slice(merged, 2, start, matrix.size(2)), ir::shapeOf(projection.result)).mlir());
+    start = start + matrix.size(2);
+  }
+}
+
+template <class Item>
+std::vector<Item> joined(std::initializer_list<llvm::ArrayRef<Item>> parts) {
+  std::vector<Item> all;
+  for (const auto part : parts) llvm::append_range(all, part);
+  return all;
+}
+
+std::vector<int> axesFrom(int first, int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+ir::Value lowerConvolution(ir::Graph& graph, ir::ConvolutionOp convolution) {
+  const ir::Value filter = graph(convolution.getFilter());
+  const Shape& shape = ir::shapeOf(convolution);
+  const int spatial = filter.rank() - 2;
+  const Shape window(filter.shape().begin() + 2, filter.shape().end());
+  const Shape positions(shape.begin() + 2, shape.end());
+  const Expr groups = static_cast<int64_t>(convolution.getGroups());
+  const Expr inputs = filter.size(1);
+  const Expr outputs = floorDiv(filter.size(0), groups);
+  // [N, C, positions..., window...]
+  const ir::Value patches =
+      windows(graph(convolution.getSource()), window, convolution.getStrides(), convolution.getDilations());
+
+  if (inputs == 1 && outputs == 1) {
+    const ir::Value taps =
+        copy(filter, ir::Layout::ordered(joined<int>({axesFrom(1, spatial + 1), {0}})), filter.dtype());
+    const std::vector<int> reduced = axesFrom(2 + spatial, spatial);
+    return reduce(ir::Reduction::sum,
+                  patches * reshape(taps, joined<Expr>({{groups}, Shape(spatial, 1), window})),
+                  {reduced.begin(), reduced.end()});
+  }
+  const Expr depth = ir::product(window) * inputs;
+  const ir::Value lhs =
+      transpose(reshape(patches, joined<Expr>({{shape[0], groups, inputs}, positions, window})),
+                joined<int>({{1, 0}, axesFrom(3, 2 * spatial), {2}}));
+  const ir::Value rhs = transpose(reshape(filter, joined<Expr>({{groups, outputs, inputs}, window})),
+                                  joined<int>({{0}, axesFrom(3, spatial), {2, 1}}));
+  const ir::Value product = contraction(reshape(lhs, {groups, shape[0] * ir::product(positions), depth}),
+                                        reshape(rhs, {groups, depth, outputs}));
+  return reshape(transpose(reshape(product, joined<Expr>({{groups, shape[0]}, positions, {outputs}})),
+                           joined<int>({{1, 0, 2 + spatial}, axesFrom(2, spatial)})),
+                 shape);
+}
+
+}  // namespace
+
+void mergeProducts(ir::Graph& graph) {
+  const Constness isConstant(graph);
+  // The merged product stands where the first one did, and needs the weights of all.
+  mlir::Operation* firstVariable = nullptr;
+  for (mlir::Operation& op : llvm::make_early_inc_range(graph.body())) {
+    if (op.getNumResults() == 0 || !isConstant(op.getResult(0)))
+      firstVariable = firstVariable ? firstVariable : &op;
+    else if (firstVariable)
+      op.moveBefore(firstVariable);
+  }
+  llvm::MapVector<mlir::Value, std::vector<Projection>> bySource;
+  for (ir::ContractionOp contraction : graph.body().getOps<ir::ContractionOp>()) {
+    if (!isConstant(contraction.getRhs()) || isConstant(contraction.getLhs())) continue;
+    const Projection projection = withBias(contraction, isConstant);
+    if (!hasEpilogue(projection.result)) bySource[contraction.getLhs()].push_back(projection);
+  }
+  for (auto& [source, projections] : bySource)
+    if (projections.size() > 1) merge(graph, projections);
+  dropUnused(graph.body());
+}
+
+void lowerConvolutions(ir::Graph& graph) {
+  for (ir::ConvolutionOp convolution : llvm::to_vector(graph.body().getOps<ir::ConvolutionOp>())) {
+    graph.insertBefore(convolution);
+    convolution.replaceAllUsesWith(lowerConvolution(graph, convolution).mlir());
+  }
+  dropUnused(graph.body());
+}
+
+}  // namespace planish::passes

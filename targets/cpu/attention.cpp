@@ -1,0 +1,196 @@
+// Attention for a few vectors of queries at a time. Scores are kept with a query in each lane, so the softmax
+// never crosses lanes, and keys and values are read where they lie.
+#include <numbers>
+
+#include "targets/common/math.h"
+#include "targets/cpu/task.h"
+
+namespace planish::cpu {
+namespace {
+
+// Of a register tile, for both products.
+constexpr int kVectors = 2;
+
+// As many vectors as they have lanes.
+Vals transposed(Vals vectors) {
+  const size_t count = vectors.size();
+  std::vector<int64_t> low;
+  std::vector<int64_t> high;
+  for (size_t lane = 0; lane < count; ++lane) {
+    low.push_back(static_cast<int64_t>(lane / 2 + lane % 2 * count));
+    high.push_back(low.back() + static_cast<int64_t>(count / 2));
+  }
+  for (size_t round = 1; round < count; round *= 2) {
+    Vals next;
+    for (size_t i = 0; i < count / 2; ++i)
+      for (const auto& lanes : {low, high})
+        next.push_back(codegen::shuffle(vectors[i], vectors[i + count / 2], lanes));
+    vectors = next;
+  }
+  return vectors;
+}
+
+class AttentionEmitter {
+ public:
+  explicit AttentionEmitter(Task& task)
+      : task_(task),
+        op_(mlir::cast<ir::AttentionOp>(task.fusion().hero())),
+        lanes_(task.processor().lanes(DType::f32)),
+        width_(int64_t{kVectors} * lanes_),
+        keysPerTile_(task.processor().vectorRegisters >= 32 ? 8 : 6),
+        queries_(ir::shapeOf(op_)[2]),
+        keys_(ir::shapeOf(op_.getKey())[2]),
+        depth_(ir::shapeOf(op_.getKey())[3]) {}
+
+  std::string emit() {
+    const Shape& shape = ir::shapeOf(op_);
+    const Coordinates at = task_.split({shape[0], shape[1], ceilDiv(queries_, width_)});
+    head_ = {at[0], at[1]};
+    firstQuery_ = at[2] * width_;
+    const Expr count = task_.let(min(queries_ - firstQuery_, width_), width_ + 1);
+    packedQueries_ = task_.allocate(task_.f32Type(), ir::roundUp(depth_, lanes_) * width_);
+    factors_ = task_.allocate(task_.f32Type(), width_);
+    weights_ = task_.allocate(task_.f32Type(), ir::roundUp(keys_, keysPerTile_) * width_);
+
+    task_.forEach(ceilDiv(count, lanes_), [&](const Expr& vector) { packQueries(vector); });
+    task_.when(count - lanes_ - 1, [&] { weigh(kVectors); }, [&] { weigh(1); });
+    const int height = lanes_ / 2;
+    task_.forEach(ceilDiv(count, height), [&](const Expr& tile) { mixValues(tile * height, height); });
+    return toText("attention ", ir::str(Shape{shape[0], shape[1], queries_, keys_, depth_}));
+  }
+
+ private:
+  Coordinates inHead(const Expr& row, const Expr& column) const { return {head_[0], head_[1], row, column}; }
+  // Rows past the end repeat the last.
+  Expr clamped(const Expr& row, const Expr& extent) {
+    return provablyAtMost(row, extent - 1) ? row : task_.let(min(row, extent - 1), extent);
+  }
+
+  void packQueries(const Expr& vector) {
+    task_.forEach(ceilDiv(depth_, lanes_), [&](const Expr& part) {
+      const Lanes lanes = task_.firstLanes(lanes_, depth_ - part * lanes_);
+      Vals rows;
+      for (int row = 0; row < lanes_; ++row) {
+        const Expr query = clamped(firstQuery_ + vector * lanes_ + row, queries_);
+        rows.push_back(Elements(task_, lanes)
+                           .read(op_.getQuery(), inHead(query, part * lanes_ + lanes.index))
+                           .spread(lanes_));
+      }
+      for (const auto [i, column] : llvm::enumerate(transposed(rows)))
+        task_.at(packedQueries_, (part * lanes_ + static_cast<int64_t>(i)) * width_ + vector * lanes_)
+            .store(column);
+    });
+  }
+
+  // Stores the scores, and returns the highest for each query.
+  Vals score(int vectors) {
+    std::vector<Lanes> queries;
+    for (int vector = 0; vector < vectors; ++vector)
+      queries.push_back(
+          task_.firstLanes(lanes_, vector + 1 < vectors ? lanes_ : queries_ - firstQuery_ - vector * lanes_));
+    const Vals lowest(vectors, task_.f32(-std::numeric_limits<double>::infinity(), lanes_));
+    return task_.fold(ceilDiv(keys_, keysPerTile_), lowest, [&](const Expr& tile, Vals highest) {
+      Coordinates keys;
+      for (int row = 0; row < keysPerTile_; ++row) keys.push_back(clamped(tile * keysPerTile_ + row, keys_));
+      const Vals sums = task_.fold(
+          depth_, Vals(keys.size() * vectors, task_.f32(0, lanes_)), [&](const Expr& d, const Vals& carried) {
+            return addOuterProduct(
+                carried, vectors,
+                [&](int row) { return Elements(task_).read(op_.getKey(), inHead(keys[row], d)); },
+                [&](int vector) {
+                  return task_.at(packedQueries_, d * width_ + vector * lanes_).load(lanes_);
+                });
+          });
+      for (int row = 0; row < keysPerTile_; ++row) {
+        for (int vector = 0; vector < vectors; ++vector) {
+          Val score = sums[row * vectors + vector] * op_.getScale().convertToDouble();
+          const Expr query = firstQuery_ + vector * lanes_ + queries[vector].index;
+          if (op_.getBias())
+            score = score + Elements(task_, queries[vector]).read(op_.getBias(), inHead(query, keys[row]));
+          task_.at(weights_, (tile * keysPerTile_ + row) * width_ + vector * lanes_).store(score);
+          highest[vector] = max(highest[vector], score);
+        }
+      }
+      return highest;
+    });
+  }
+
+  // Leaves the softmax as weights, and a factor for each query.
+  void weigh(int vectors) {
+    const Vals highest = score(vectors);
+    const Vals totals =
+        task_.fold(keys_, Vals(vectors, task_.f32(0, lanes_)), [&](const Expr& key, Vals sums) {
+          for (int vector = 0; vector < vectors; ++vector) {
+            const Pointer place = task_.at(weights_, key * width_ + vector * lanes_);
+            const Val weight =
+                task_.exp2NonPositive((place.load(lanes_) - highest[vector]) * std::numbers::log2e);
+            place.store(weight);
+            sums[vector] = sums[vector] + weight;
+          }
+          return sums;
+        });
+    // A total is at least 1, unless there are no keys.
+    for (int vector = 0; vector < vectors; ++vector)
+      (factors_ + vector * lanes_).store(1 / max(totals[vector], 0.5));
+  }
+
+  void mixValues(const Expr& firstRow, int height) {
+    const Expr& columns = ir::shapeOf(op_)[3];
+    const Expr wholeTiles = floorDiv(columns, width_);
+    task_.forEach(wholeTiles, [&](const Expr& tile) { mixTile(firstRow, height, tile * width_, width_); });
+    if (const Expr rest = mod(columns, width_); rest != 0)
+      mixTile(firstRow, height, wholeTiles * width_, rest.constantTerm());
+  }
+
+  void mixTile(const Expr& firstRow, int height, const Expr& firstColumn, int64_t width) {
+    std::vector<std::pair<Expr, Lanes>> columns;
+    for (int64_t column = 0; column < width; column += lanes_) {
+      const Lanes lanes = task_.firstLanes(lanes_, width - column);
+      columns.emplace_back(firstColumn + column + lanes.index, lanes);
+    }
+    const int vectors = static_cast<int>(columns.size());
+    const Vals sums =
+        task_.fold(keys_, Vals(height * columns.size(), task_.f32(0, lanes_)),
+                   [&](const Expr& key, const Vals& carried) {
+                     return addOuterProduct(
+                         carried, vectors,
+                         [&](int row) { return task_.at(weights_, key * width_ + firstRow + row).load(); },
+                         [&](int vector) {
+                           return Elements(task_, columns[vector].second)
+                               .read(op_.getValue(), inHead(key, columns[vector].first));
+                         });
+                   });
+    for (int row = 0; row < height; ++row) {
+      const Expr query = firstQuery_ + firstRow + row;
+      task_.when(queries_ - 1 - query, [&] {
+        const Val factor = task_.at(factors_, firstRow + row).load();
+        for (int vector = 0; vector < vectors; ++vector) {
+          const Val mixed = sums[row * vectors + vector] * factor;
+          Elements(task_, columns[vector].second)
+              .finish(inHead(query, columns[vector].first),
+                      op_.getZeroNanRows() ? select(isNan(factor), 0, mixed) : mixed);
+        }
+      });
+    }
+  }
+
+  Task& task_;
+  ir::AttentionOp op_;
+  int lanes_;
+  int64_t width_;
+  int keysPerTile_;
+  Expr queries_;
+  Expr keys_;
+  Expr depth_;
+  Coordinates head_;
+  Expr firstQuery_;
+  Pointer packedQueries_;  // [depth, width]
+  Pointer weights_;        // [keys, width]
+  Pointer factors_;
+};
+
+}  // namespace
+
+std::string emitAttention(Task& task) { return AttentionEmitter(task).emit(); }
+
+}  // namespace planish::cpu

@@ -1,0 +1,229 @@
+// Products, and convolutions as products whose left operand is read through windows.
+#include "targets/common/scalar_ops.h"
+#include "targets/cpu/product_schedule.h"
+#include "targets/cpu/task.h"
+
+namespace planish::cpu {
+namespace {
+
+constexpr int64_t kCacheLineBytes = 64;
+
+class ContractionEmitter {
+ public:
+  explicit ContractionEmitter(Task& task)
+      : task_(task),
+        op_(mlir::cast<ir::ContractionOp>(task.fusion().hero())),
+        schedule_(scheduleProduct(op_, task.processor())),
+        tile_(schedule_.tile),
+        rows_(ir::shapeOf(op_)[1]),
+        columns_(ir::shapeOf(op_)[2]),
+        depth_(ir::shapeOf(op_.getLhs())[2]),
+        isPacked_(ir::operandRoot(op_.getRhs()) == op_.getRhs() &&
+                  ir::typeOf(op_.getRhs()).layout() == tile_.panels()) {}
+
+  std::string emit() {
+    // Blocks of rows, and the tasks within them, are as even as whole tiles allow.
+    const Expr tiles = ceilDiv(rows_, tile_.rows);
+    const Expr blocks = ceilDiv(tiles, schedule_.tilesPerBlock);
+    const Expr tilesPerBlock = ceilDiv(tiles, max(blocks, 1));
+    const Expr parts = schedule_.tilesPerTask == schedule_.tilesPerBlock
+                           ? 1
+                           : ceilDiv(tilesPerBlock, schedule_.tilesPerTask);
+    const Expr panels = ceilDiv(columns_, tile_.width());
+    const Coordinates at =
+        task_.split({ir::shapeOf(op_)[0], blocks, floorDiv(panels, schedule_.panelsPerStage), parts});
+    batch_ = at[0];
+    const auto tileAtPart = [&](const Expr& part) {
+      return task_.let(floorDiv((at[1] * parts + part) * tiles, blocks * parts), tiles + 1);
+    };
+    const Expr blockStart = tileAtPart(0);
+    const Expr firstTile = tileAtPart(at[3]);
+    const Expr endTile = tileAtPart(at[3] + 1);
+
+    const bool resumes = schedule_.stagesPerPanel != 1;
+    const int64_t tileElements = tile_.rows * tile_.width();
+    const Pointer sums = task_.allocate(task_.computeType(ir::dtypeOf(op_)),
+                                        tileElements * (resumes ? schedule_.tilesPerTask : 1));
+    if (!ir::traceOperand(op_.getLhs(), ir::indicesOver(ir::shapeOf(op_.getLhs()))).guards.empty())
+      makeZeros();
+    if (isPacked_) prefetchStep_ = task_.let(ceilDiv(rowBytes(), max(tilesPerBlock, 2)), rowBytes() + 1);
+
+    task_.forEach(schedule_.stagesPerPanel, [&](const Expr& stage) {
+      task_.forEach(firstTile, endTile, tiles, [&](const Expr& tile) {
+        const Expr firstRow = tile * tile_.rows;
+        const Expr rowCount = rows_.knownDivisor() % tile_.rows == 0
+                                  ? tile_.rows
+                                  : task_.let(min(rows_ - firstRow, tile_.rows), tile_.rows + 1);
+        task_.forEach(schedule_.panelsPerStage, [&](const Expr& inGroup) {
+          const Work work{
+              firstRow,
+              rowCount,
+              at[2] * schedule_.panelsPerStage + inGroup,
+              stage,
+              task_.at(sums, resumes ? (tile - firstTile) * tileElements : 0),
+              isPacked_
+                  ? shareOfNextStage(at[2], stage, (tile - blockStart) * schedule_.panelsPerStage + inGroup)
+                  : Pointer()};
+          multiplyWithFittingRows(work, heights());
+          task_.when(stage - (schedule_.stagesPerPanel - 1), [&] { finish(work); });
+        });
+      });
+    });
+    return toText("product ", ir::str(Shape{ir::shapeOf(op_)[0], rows_, columns_, depth_}), " in tiles of ",
+                  tile_.rows, "x", tile_.width());
+  }
+
+ private:
+  // One register tile over one stage's depth.
+  struct Work {
+    Expr firstRow;
+    Expr rowCount;
+    Expr panel;
+    Expr stage;
+    Pointer sums;
+    Pointer prefetch;
+  };
+
+  int64_t rowBytes() { return tile_.width() * byteWidth(ir::typeOf(op_.getRhs()).storage()); }
+  Expr stageDepth() const { return schedule_.runsPerStage * schedule_.run.length; }
+
+  // Stages follow each other in memory. Every tile of a block fetches its share of the next.
+  Pointer shareOfNextStage(const Expr& group, const Expr& stage, const Expr& turn) {
+    const Expr groups = floorDiv(ceilDiv(columns_, tile_.width()), schedule_.panelsPerStage);
+    const Expr next = (batch_ * groups + group) * schedule_.stagesPerPanel + stage + 1;
+    const Pointer bytes(task_.input(op_.getRhs()).address(), task_.integerType(8));
+    return task_.at(bytes,
+                    (next * schedule_.panelsPerStage * rowBytes() + turn * prefetchStep_) * stageDepth());
+  }
+
+  // What a row reads where its window lies in the padding.
+  void makeZeros() {
+    const Expr count = ir::roundUp(schedule_.run.length, tile_.lanes);
+    const mlir::Type element = task_.input(ir::operandRoot(op_.getLhs())).elementType();
+    zeros_ = task_.allocate(element, count);
+    const Val zero = task_.make<mlir::LLVM::ZeroOp>(element);
+    task_.forEachVector(count, tile_.lanes,
+                        [&](const Expr& at, const Lanes& lanes) { task_.store(zeros_, at, zero, lanes); });
+  }
+
+  // The heights that are compiled, tallest first. A tile between two repeats its last row.
+  std::vector<int> heights() const {
+    std::set<int, std::greater<>> heights;
+    if (!provablyAtMost(rows_, tile_.rows - 1)) heights.insert(tile_.rows);
+    const int64_t step = std::gcd<int64_t>((rows_ - rows_.constantTerm()).knownDivisor(), tile_.rows);
+    for (int rest = 1; rest < tile_.rows; ++rest)
+      if ((rest - rows_.constantTerm()) % step == 0)
+        heights.insert(rows_.isConstant() || rest == 1 ? rest : rest + rest % 2);
+    return {heights.begin(), heights.end()};
+  }
+
+  void multiplyWithFittingRows(const Work& work, llvm::ArrayRef<int> heights) {
+    if (heights.size() <= 1) return multiply(work, heights.empty() ? 1 : heights[0]);
+    task_.when(
+        work.rowCount - heights[1] - 1, [&] { multiply(work, heights[0]); },
+        [&] { multiplyWithFittingRows(work, heights.drop_front()); });
+  }
+
+  void multiply(const Work& work, int height) {
+    const int count = height * tile_.vectors;
+    const auto place = [&](int sum) { return work.sums + int64_t{sum} * tile_.lanes; };
+    Vals sums(count, identityOf(task_, ir::Reduction::sum, ir::dtypeOf(op_)).spread(tile_.lanes));
+    if (schedule_.stagesPerPanel != 1) {
+      const auto resume = [&] {
+        Vals earlier;
+        for (int sum = 0; sum < count; ++sum) earlier.push_back(place(sum).load(tile_.lanes));
+        return earlier;
+      };
+      sums = task_.ifElse(task_.value(work.stage) > 0, resume, [&] { return sums; });
+    }
+    Coordinates rows;
+    for (int row = 0; row < height; ++row) rows.push_back(work.firstRow + row);
+    if (!rows_.isConstant() && height > 1) rows.back() = task_.let(min(rows.back(), rows_ - 1), rows_);
+    sums = task_.fold(schedule_.runsPerStage, sums, [&](const Expr& run, const Vals& carried) {
+      return multiplyRun(work, rows, run, carried);
+    });
+    for (int sum = 0; sum < count; ++sum) place(sum).store(sums[sum]);
+  }
+
+  Vals multiplyRun(const Work& work, const Coordinates& rows, const Expr& run, const Vals& initial) {
+    constexpr int64_t kMostUnrolled = 4;
+    const Expr& length = schedule_.run.length;
+    const Expr start = (work.stage * schedule_.runsPerStage + run) * length;
+    const DType storage = ir::typeOf(ir::operandRoot(op_.getLhs())).storage();
+    std::vector<std::pair<Pointer, Val>> left;
+    for (const Expr& row : rows) {
+      const ir::Access access = ir::traceOperand(op_.getLhs(), Coordinates{batch_, row, start});
+      Pointer address = task_.at(task_.input(access.root), access.offset());
+      Val stride = task_.value(schedule_.run.stride);
+      if (const Val isInside = task_.allHold(access.guards)) {
+        address = {select(isInside, address.address(), zeros_.address()), address.elementType()};
+        if (schedule_.run.stride != 1) stride = select(isInside, stride, 0);
+      }
+      left.emplace_back(address, stride);
+    }
+    std::vector<std::pair<Expr, Lanes>> right;
+    for (int vector = 0; vector < tile_.vectors; ++vector) {
+      // Without a panel's padding to read, a vector past the end repeats the last.
+      Expr position = work.panel * tile_.vectors + vector;
+      const Expr vectors = ceilDiv(columns_, tile_.lanes);
+      if (!isPacked_ && !provablyAtMost(position, vectors - 1))
+        position = task_.let(min(position, vectors - 1), vectors);
+      const Lanes lanes =
+          task_.firstLanes(tile_.lanes, isPacked_ ? tile_.lanes : columns_ - position * tile_.lanes);
+      right.emplace_back(position * tile_.lanes + lanes.index, lanes);
+    }
+
+    const auto step = [&](const Expr& k, const Vals& sums) {
+      for (int64_t line = 0; isPacked_ && line * 2 * kCacheLineBytes < rowBytes(); ++line)
+        task_.prefetch(task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
+      return addOuterProduct(
+          sums, tile_.vectors,
+          [&](int row) {
+            return codegen::fromStorage((left[row].first + task_.value(k) * left[row].second).load(),
+                                        storage);
+          },
+          [&](int vector) {
+            return Elements(task_, right[vector].second)
+                .read(op_.getRhs(), {batch_, start + k, right[vector].first});
+          });
+    };
+    if (!length.isConstant() || length.constantTerm() > kMostUnrolled)
+      return task_.fold(length, initial, step);
+    Vals sums = initial;
+    for (int64_t k = 0; k < length.constantTerm(); ++k) sums = step(k, sums);
+    return sums;
+  }
+
+  void finish(const Work& work) {
+    const Expr firstColumn = work.panel * tile_.width();
+    const int step = columns_.knownDivisor() % tile_.lanes == 0 ? tile_.lanes : 1;
+    const Expr left = min(floorDiv(columns_ - firstColumn, step), tile_.width() / step);
+    const Expr width = columns_.knownDivisor() % tile_.width() == 0
+                           ? tile_.width()
+                           : task_.let(left, tile_.width() / step + 1) * step;
+    task_.forEach(work.rowCount, [&](const Expr& row) {
+      task_.forEachVector(width, tile_.lanes, [&](const Expr& column, const Lanes& lanes) {
+        const Val sum = task_.at(work.sums, row * tile_.width() + column - lanes.index).load(tile_.lanes);
+        Elements(task_, lanes).finish({batch_, work.firstRow + row, firstColumn + column}, sum);
+      });
+    });
+  }
+
+  Task& task_;
+  ir::ContractionOp op_;
+  ProductSchedule schedule_;
+  RegisterTile tile_;
+  Expr rows_;
+  Expr columns_;
+  Expr depth_;
+  bool isPacked_;
+  Expr batch_;
+  Expr prefetchStep_;
+  Pointer zeros_;
+};
+
+}  // namespace
+
+std::string emitContraction(Task& task) { return ContractionEmitter(task).emit(); }
+
+}  // namespace planish::cpu

@@ -1,0 +1,69 @@
+#include "targets/cpu/cpu_target.h"
+
+#include "targets/common/llvm_backend.h"
+#include "targets/cpu/layouts.h"
+#include "targets/cpu/linker.h"
+#include "targets/cpu/task.h"
+
+namespace planish::cpu {
+namespace {
+
+std::string emit(Task& task) {
+  mlir::Operation* hero = task.fusion().hero();
+  if (ir::typeOf(task.fusion().result()).elements() == 0) return "nothing";
+  if (!hero) return emitMap(task);
+  if (mlir::isa<ir::ContractionOp>(hero)) return emitContraction(task);
+  return mlir::isa<ir::AttentionOp>(hero) ? emitAttention(task) : emitReduction(task);
+}
+
+class CpuTarget : public codegen::Target {
+ public:
+  explicit CpuTarget(Processor processor) : processor_(std::move(processor)) {}
+
+  codegen::Requirements requirements() const override {
+    return {codegen::Requirements::Device::cpu, processor_.name, ".s", processor_.features};
+  }
+
+  Precision precisionFor(Precision /*asked*/) const override { return Precision::f32; }
+
+  bool emitsAttention(ir::AttentionOp attention) const override {
+    return ir::dtypeOf(attention) != DType::f64 && ir::shapeOf(attention)[3].isConstant();
+  }
+
+  void chooseLayouts(ir::Graph& graph) const override { cpu::chooseLayouts(graph, processor_); }
+
+  codegen::CompiledFusion compile(const codegen::Fusion& fusion, const std::string& name,
+                                  bool wantsListing) const override {
+    Task task(fusion, processor_);
+    const mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(task.location());
+    const mlir::Type pointer = task.pointerType();
+    std::string description;
+    defineFunction(task, *module, name, {pointer, pointer, pointer, pointer, task.indexType()},
+                   [&](const Vals& parameters) {
+                     task.begin(parameters);
+                     description = emit(task);
+                   });
+    const codegen::Machine machine{"x86_64-unknown-linux-gnu", "x86-64",
+                                   "+" + llvm::join(processor_.features, ",+")};
+    // No task may read for a result that has no elements.
+    const Expr tasks = task.taskCount() * min(ir::typeOf(fusion.result()).elements(), 1);
+    return {.launches = {{name, description, {tasks}, task.scratchBytes()}},
+            .code = compileModule(*module, machine, codegen::CodeForm::object),
+            .listing = wantsListing ? compileModule(*module, machine, codegen::CodeForm::assembly) : ""};
+  }
+
+  std::vector<std::string> link(std::vector<std::string> codes) const override {
+    return {linkSharedObject(codes)};
+  }
+
+ private:
+  Processor processor_;
+};
+
+}  // namespace
+
+std::unique_ptr<codegen::Target> makeTarget(const std::string& name) {
+  return std::make_unique<CpuTarget>(processorNamed(name));
+}
+
+}  // namespace planish::cpu

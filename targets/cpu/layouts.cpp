@@ -1,0 +1,72 @@
+#include "targets/cpu/layouts.h"
+
+#include "passes/matching.h"
+#include "passes/passes.h"
+#include "targets/cpu/product_schedule.h"
+
+namespace planish::cpu {
+namespace {
+
+using ir::Coordinates;
+using ir::Expr;
+
+void storeAs(ir::Graph& graph, mlir::OpOperand& use, const ir::Layout& layout) {
+  graph.insertBefore(use.getOwner());
+  use.set(copy(graph(use.get()), layout, ir::dtypeOf(use.get())).mlir());
+}
+
+bool isConsecutiveAlong(mlir::Value value, size_t axis) {
+  const ir::Run run = ir::longestRun(value, axis);
+  return run.length == ir::shapeOf(value)[axis] && (run.stride == 1 || run.length == 1);
+}
+
+// Checking for padding once in a few elements costs more than writing the padding out.
+void storePaddingOfShortRuns(ir::Graph& graph, mlir::OpOperand& lhs) {
+  constexpr int64_t kShortestCheckedRun = 16;
+  const ir::Run run = ir::longestRun(lhs.get(), 2);
+  if (run.stride == 1 && passes::typicalSize(run.length) >= kShortestCheckedRun) return;
+  mlir::OpOperand* use = &lhs;
+  while (ir::isView(use->get().getDefiningOp())) use = &use->get().getDefiningOp()->getOpOperand(0);
+  if (use->get().getDefiningOp<ir::PadOp>()) storeAs(graph, *use, ir::typeOf(use->get()).layout());
+}
+
+void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor& processor, bool hasWeights) {
+  storePaddingOfShortRuns(graph, product.getLhsMutable());
+  const RegisterTile tile = chooseTile(product, processor);
+  const bool isReadOnce = provablyAtMost(ir::shapeOf(product)[1], 2 * tile.rows);
+  if (hasWeights || !isReadOnce || !isConsecutiveAlong(product.getRhs(), 2))
+    storeAs(graph, product.getRhsMutable(), tile.panels());
+}
+
+// Scores have a query in each lane.
+void layOutBias(ir::Graph& graph, mlir::OpOperand& bias) {
+  const ir::Shape& shape = ir::shapeOf(bias.get());
+  const Coordinates at = ir::indicesOver(shape);
+  const ir::Access access = ir::traceViews(bias.get(), at);
+  if (const auto stride = ir::strideAlong(access.offset(), at[2]); stride && stride->bounds().high <= 1)
+    return;
+  std::vector<int> order;
+  for (const bool followsQuery : {false, true})
+    for (const auto [axis, position] : llvm::enumerate(access.coordinates))
+      if (position.dependsOn(at[2]) == followsQuery) order.push_back(static_cast<int>(axis));
+  graph.insertBefore(bias.getOwner());
+  const ir::Value stored = copy(graph(access.root), ir::Layout::ordered(order), ir::dtypeOf(access.root));
+  bias.set(view(stored, shape, [&](const Coordinates&) { return access.coordinates; }).mlir());
+}
+
+void layOutAttention(ir::Graph& graph, ir::AttentionOp attention) {
+  if (!isConsecutiveAlong(attention.getValue(), 3)) storeAs(graph, attention.getValueMutable(), {});
+  if (attention.getBias()) layOutBias(graph, attention.getBiasMutable()[0]);
+}
+
+}  // namespace
+
+void chooseLayouts(ir::Graph& graph, const Processor& processor) {
+  const passes::Constness isConstant(graph);
+  for (ir::ContractionOp product : graph.body().getOps<ir::ContractionOp>())
+    layOutProduct(graph, product, processor, isConstant(product.getRhs()));
+  for (const ir::AttentionOp attention : graph.body().getOps<ir::AttentionOp>())
+    layOutAttention(graph, attention);
+}
+
+}  // namespace planish::cpu

@@ -1,0 +1,49 @@
+#include "targets/cpu/linker.h"
+
+#include <lld/Common/Driver.h>
+#include <llvm/ADT/ScopeExit.h>
+#include <llvm/Support/FileSystem.h>
+
+#include <mutex>
+
+#include "planish/error.h"
+#include "runtime/os.h"
+
+LLD_HAS_DRIVER(elf)
+
+namespace planish::cpu {
+
+std::string linkSharedObject(const std::vector<std::string>& objects) {
+  // lld reads and writes files only.
+  llvm::SmallString<128> name;
+  if (const std::error_code error = llvm::sys::fs::createUniqueDirectory("planish", name))
+    fail("cannot make a temporary folder: ", error.message());
+  const std::filesystem::path folder(name.c_str());
+  const llvm::scope_exit cleanUp([&] { std::ignore = llvm::sys::fs::remove_directories(name); });
+
+  const std::filesystem::path output = folder / "kernels.so";
+  std::vector<std::string> arguments{"ld.lld", "-shared", "--no-undefined", "--strip-all", "--threads=1",
+                                     "-o",     output};
+  std::string problem;
+  llvm::raw_string_ostream messages(problem);
+  for (const std::string& object : objects) {
+    arguments.push_back(folder / toText(arguments.size(), ".o"));
+    if (llvm::Error error = llvm::writeToOutput(arguments.back(), [&](llvm::raw_ostream& file) {
+          file << object;
+          return llvm::Error::success();
+        }))
+      fail("cannot write a temporary file: ", llvm::toString(std::move(error)));
+  }
+
+  // lld keeps global state.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  const auto pointers =
+      llvm::map_to_vector(arguments, [](const std::string& argument) { return argument.c_str(); });
+  if (lld::lldMain(pointers, messages, messages, {{lld::Gnu, &lld::elf::link}}).retCode != 0)
+    fail("cannot link the kernels: ", problem);
+  const MappedFile linked(output);
+  return {reinterpret_cast<const char*>(linked.bytes().data()), linked.bytes().size()};
+}
+
+}  // namespace planish::cpu

@@ -1,0 +1,34 @@
+// Kernels with no hero: each element of the result is computed on its own.
+#include "targets/common/scalar_ops.h"
+#include "targets/cpu/sweep.h"
+
+namespace planish::cpu {
+
+std::string emitMap(Task& task) {
+  const mlir::Value result = task.fusion().result();
+  const ir::TensorType type = ir::typeOf(result);
+  const int lanes = task.processor().lanes(type.dtype());
+  const bool hasPadding = type.layout().hasPadding(type.shape());
+  const auto withinShape = [&](const Coordinates& at) {
+    std::vector<Expr> guards;
+    for (const auto [position, size] : llvm::zip(at, type.shape()))
+      if (hasPadding && !provablyAtMost(position, size - 1)) guards.push_back(size - 1 - position);
+    return guards;
+  };
+  const auto offsets = [&](const Coordinates& at) {
+    std::vector<Expr> all = offsetsRead(task.fusion(), result, at);
+    llvm::append_range(all, withinShape(at));
+    return all;
+  };
+  const Sweep sweep = Sweep::over(type.shape(), type.layout()).merged(offsets).withUsefulLanes(lanes);
+
+  forEachVectorOfShare(task, sweep, lanes, 1, [&](const Coordinates& at, const Lanes& some) {
+    Elements elements(task, some);
+    const auto read = [&](Elements& from) { return from.read(result, at); };
+    const auto zero = [&](Elements&) { return identityOf(task, ir::Reduction::sum, type.dtype()); };
+    elements.write(at, elements.choose(withinShape(at), read, zero));
+  });
+  return "map " + ir::str(sweep.shape);
+}
+
+}  // namespace planish::cpu

@@ -1,0 +1,37 @@
+// How a contraction is cut up for registers, caches and threads.
+#pragma once
+
+#include "ir/index_maps.h"
+#include "targets/cpu/processor.h"
+
+namespace planish::cpu {
+
+// The sums that stay in registers.
+struct RegisterTile {
+  int rows;
+  int vectors;
+  int lanes;
+
+  int64_t width() const { return int64_t{vectors} * lanes; }
+  // For the right operand: [B, N / width, K, width].
+  ir::Layout panels() const { return ir::Layout({{0}, {2, width()}, {1}, {2, 1, width()}}); }
+};
+
+RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processor);
+
+// A "stage" of the right operand stays in the second-level cache while a block of rows passes by it. It is a
+// group of whole panels, or part of the depth of one.
+struct ProductSchedule {
+  RegisterTile tile;
+  // The left operand is read in runs of this length and stride along the depth.
+  ir::Run run;
+  ir::Expr runsPerStage;
+  ir::Expr stagesPerPanel;
+  int64_t panelsPerStage;
+  int64_t tilesPerBlock;
+  int64_t tilesPerTask;
+};
+
+ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& processor);
+
+}  // namespace planish::cpu

@@ -1,0 +1,191 @@
+// Reductions and row programs. A vector holds either part of one row, or one element of each of several rows.
+#include "passes/matching.h"
+#include "targets/common/scalar_ops.h"
+#include "targets/cpu/sweep.h"
+
+namespace planish::cpu {
+namespace {
+
+// Windows up to this size are unrolled.
+constexpr int64_t kMostTaps = 25;
+// Longer sums are made of partial sums, which keeps their rounding error small.
+constexpr int64_t kLongestSum = 2048;
+
+Coordinates joined(Coordinates row, const Coordinates& column) {
+  llvm::append_range(row, column);
+  return row;
+}
+
+// The axes [first, end) of a tensor, in the order in which it has them.
+Sweep sweepOverAxes(ir::TensorType type, int first, int end) {
+  std::vector<int> order;
+  for (const int axis : type.layout().order(type.rank()))
+    if (axis >= first && axis < end) order.push_back(axis - first);
+  return Sweep::over({type.shape().begin() + first, type.shape().begin() + end}, ir::Layout::ordered(order));
+}
+
+class ReductionEmitter {
+ public:
+  explicit ReductionEmitter(Task& task)
+      : task_(task), fusion_(task.fusion()), reductions_(fusion_.reductions()) {
+    const bool isRowProgram = fusion_.isRowProgram();
+    source_ = reductions_.empty() ? fusion_.hero()->getResult(0) : reductions_[0]->getOperand(0);
+    const ir::TensorType type = ir::typeOf(isRowProgram ? fusion_.hero()->getResult(0) : source_);
+    const int rank = static_cast<int>(type.rank());
+    const int kept = isRowProgram ? rank - 1 : static_cast<int>(ir::shapeOf(reductions_[0]).size());
+    lanes_ = task.processor().lanes(type.dtype());
+    rows_ = sweepOverAxes(type, 0, kept);
+    columns_ = sweepOverAxes(type, kept, rank);
+    const Coordinates row = ir::indicesOver(std::span(type.shape()).first(kept), rank);
+    const Sweep merged = columns_.merged(
+        [&](const Coordinates& column) { return offsetsRead(fusion_, source_, joined(row, column)); });
+    alongRows_ = prefersLanesAlong(merged);
+    if (alongRows_) columns_ = merged;
+  }
+
+  std::string emit() {
+    const Expr cost = ir::product(columns_.shape);
+    if (alongRows_) {
+      task_.forEachOfShare(rows_.shape,
+                           max(floorDiv(kElementsPerTask, max(cost * std::ssize(reductions_), lanes_)), 1),
+                           [&](const Coordinates& counters) { emitRow(rows_.coordinates(counters), {}); });
+    } else {
+      forEachVectorOfShare(task_, rows_.withUsefulLanes(lanes_), lanes_, isWindow() ? ceilDiv(cost, 4) : cost,
+                           [&](const Coordinates& row, const Lanes& lanes) { emitRow(row, lanes); });
+    }
+    return toText(fusion_.isRowProgram() ? "row program " : "reduction ", ir::str(rows_.shape), " over ",
+                  ir::str(columns_.shape), alongRows_ ? "" : ", lanes across rows");
+  }
+
+ private:
+  // Whichever way makes more of the loads consecutive and fills the lanes.
+  bool prefersLanesAlong(const Sweep& columns) const {
+    const Coordinates row = ir::indicesOver(rows_.shape);
+    const Coordinates column = ir::indicesOver(columns.shape, static_cast<int>(row.size()));
+    const std::vector<Expr> offsets =
+        offsetsRead(fusion_, source_, joined(rows_.coordinates(row), columns.coordinates(column)));
+    const auto merit = [&](const Expr& index, const Expr& extent) {
+      constexpr double kGatherCost = 6;
+      const bool gathers = llvm::any_of(offsets, [&](const Expr& offset) {
+        const auto stride = ir::strideAlong(offset, index);
+        return !stride || stride->bounds().low < -1 || stride->bounds().high > 1;
+      });
+      return static_cast<double>(std::min<int64_t>(passes::typicalSize(extent), lanes_)) /
+             (gathers ? kGatherCost : 1);
+    };
+    return merit(column.back(), columns.shape.back()) >= merit(row.back(), rows_.shape.back());
+  }
+
+  bool isWindow() const {
+    return !alongRows_ && ir::product(columns_.shape).asConstant().value_or(kMostTaps + 1) <= kMostTaps;
+  }
+
+  void emitRow(const Coordinates& row, const Lanes& lanes) {
+    Elements elements(task_, lanes);
+    Val total;
+    for (ir::ReduceOp reduce : reductions_) {
+      total = isWindow() ? reduceWindow(reduce, elements, row, lanes)
+                         : reduceAxes(reduce, elements, row, lanes, {});
+      if (alongRows_) total = reduceLanes(total, [&](Val a, Val b) { return combine(reduce, a, b); });
+      elements.provide(reduce, total);
+    }
+    if (!fusion_.isRowProgram()) return elements.finish(row, total);
+    const auto finish = [&](const Expr& column, const Lanes& some) {
+      Elements each = elements.with(some);
+      const Coordinates at = joined(row, {column});
+      each.finish(at, each.read(fusion_.hero()->getResult(0), at));
+    };
+    if (alongRows_)
+      task_.forEachVector(columns_.shape[0], lanes_, finish);
+    else
+      task_.forEach(columns_.shape[0], [&](const Expr& column) { finish(column, lanes); });
+  }
+
+  static Val combine(ir::ReduceOp reduce, Val a, Val b) {
+    return codegen::combine(reduce.getReduction(), ir::dtypeOf(reduce), a, b);
+  }
+  Val identity(ir::ReduceOp reduce) {
+    return identityOf(task_, reduce.getReduction(), ir::dtypeOf(reduce)).spread(lanes_);
+  }
+
+  // Windows that lie clear of any padding, as most do, are read without checks.
+  Val reduceWindow(ir::ReduceOp reduce, const Elements& elements, const Coordinates& row,
+                   const Lanes& lanes) {
+    std::vector<Coordinates> taps;
+    // Of guards that differ by a constant, only the lowest matters.
+    std::map<Expr, int64_t, ir::ExprOrder> lowest;
+    for (int64_t tap = 0; tap < ir::product(columns_.shape).constantTerm(); ++tap) {
+      taps.push_back(joined(row, columns_.coordinates(ir::delinearize(tap, columns_.shape))));
+      for (const Expr& guard : codegen::footprintOf(reduce.getSource(), taps.back()).padGuards) {
+        int64_t& constant =
+            lowest.try_emplace(guard - guard.constantTerm(), guard.constantTerm()).first->second;
+        constant = std::min(constant, guard.constantTerm());
+      }
+    }
+    const auto sum = [&](bool isClear) {
+      Elements each = elements.with(lanes);
+      if (isClear) each.assumeNoPadding();
+      Val total;
+      for (const Coordinates& at : taps) {
+        const Val value = each.read(reduce.getSource(), at).spread(lanes_);
+        total = total ? combine(reduce, total, value) : value;
+      }
+      return Vals{total ? total : identity(reduce)};
+    };
+    std::vector<Expr> guards;
+    for (const auto& [variable, constant] : lowest) guards.push_back(variable + constant);
+    if (guards.empty()) return sum(false)[0];
+    return task_.ifElse(
+        ~anyLane(~task_.allHold(guards, lanes)), [&] { return sum(true); }, [&] { return sum(false); })[0];
+  }
+
+  // Combines along the loops for which `counters` has no value yet.
+  Val reduceAxes(ir::ReduceOp reduce, const Elements& elements, const Coordinates& row, const Lanes& lanes,
+                 const Coordinates& counters) {
+    const auto read = [&](const Expr& counter, const Lanes& some) {
+      return elements.with(some).read(reduce.getSource(),
+                                      joined(row, columns_.coordinates(joined(counters, {counter}))));
+    };
+    const bool isInnermost = counters.size() + 1 == columns_.shape.size();
+    const auto part = [&](const Expr& start, const Expr& count) {
+      if (isInnermost && alongRows_) {
+        return task_.foldVectors(count, lanes_, {identity(reduce)},
+                                 [&](const Expr& at, const Lanes& some, const Vals& total) {
+                                   const Val next = combine(reduce, total[0], read(start + at, some));
+                                   return Vals{some.mask ? select(some.mask, next, total[0]) : next};
+                                 })[0];
+      }
+      return task_.fold(count, {identity(reduce)}, [&](const Expr& at, const Vals& total) {
+        const Val next = isInnermost
+                             ? read(start + at, lanes)
+                             : reduceAxes(reduce, elements, row, lanes, joined(counters, {start + at}));
+        return Vals{combine(reduce, total[0], next)};
+      })[0];
+    };
+    const Expr& extent = columns_.shape[counters.size()];
+    const int64_t longest = kLongestSum * (isInnermost && alongRows_ ? lanes_ : 1);
+    if (!isFloat(ir::dtypeOf(reduce)) || reduce.getReduction() != ir::Reduction::sum ||
+        provablyAtMost(extent, longest))
+      return part(0, extent);
+    return task_.fold(
+        ceilDiv(extent, longest), {identity(reduce)}, [&](const Expr& block, const Vals& total) {
+          return Vals{total[0] +
+                      part(block * longest, task_.let(min(extent - block * longest, longest), longest + 1))};
+        })[0];
+  }
+
+  Task& task_;
+  const codegen::Fusion& fusion_;
+  std::vector<ir::ReduceOp> reductions_;
+  mlir::Value source_;
+  int lanes_ = 0;
+  Sweep rows_;
+  Sweep columns_;
+  bool alongRows_ = false;
+};
+
+}  // namespace
+
+std::string emitReduction(Task& task) { return ReductionEmitter(task).emit(); }
+
+}  // namespace planish::cpu

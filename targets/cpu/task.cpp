@@ -1,0 +1,120 @@
+#include "targets/cpu/task.h"
+
+#include "runtime/kernel_abi.h"
+
+namespace planish::cpu {
+
+void Task::begin(const Vals& parameters) {
+  const Pointer table = Pointer(parameters[0], pointerType(), 8).readOnly();
+  Arguments arguments{.sizes = parameters[1], .status = parameters[2]};
+  for (int64_t i = 0; i <= fusion().body().getNumArguments(); ++i)
+    arguments.buffers.push_back((table + i).load());
+  Kernel::begin(arguments);
+  scratch_ = Pointer(parameters[3], integerType(8), kBufferAlignment);
+  task_ = parameters[4];
+}
+
+Coordinates Task::split(const Shape& grid) {
+  taskCount_ = ir::product(grid);
+  return unravel(bind(task_, taskCount_), grid);
+}
+
+Pointer Task::allocate(mlir::Type element, const Expr& count) {
+  const Pointer start(at(scratch_, scratchBytes_).address(), element, kBufferAlignment);
+  scratchBytes_ = scratchBytes_ + ir::roundUp(count * start.elementBytes(), kBufferAlignment);
+  return start;
+}
+
+Expr Task::let(const Expr& e, const Expr& extent) { return e.isConstant() ? e : bind(value(e), extent); }
+
+Coordinates Task::unravel(Expr position, const Shape& shape) {
+  Coordinates at(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    const Expr outerCount = ir::product(std::span(shape).first(axis));
+    const Expr outer = outerCount == 1 ? 0 : let(floorDiv(position, shape[axis]), outerCount);
+    at[axis] = let(position - outer * shape[axis], shape[axis]);
+    position = outer;
+  }
+  return at;
+}
+
+void Task::forEachOfShare(const Shape& shape, const Expr& most,
+                          const std::function<void(const Coordinates&)>& body) {
+  const Expr count = ir::product(shape);
+  const Expr tasks = ceilDiv(count, most);
+  const Expr task = split({tasks})[0];
+  if (most == 1 || count == 1) return body(unravel(task, shape));
+  // The last axis has a loop of its own, which spares most divisions.
+  const auto last =
+      std::ranges::find_if(shape.rbegin(), shape.rend(), [](const Expr& size) { return size != 1; }).base() -
+      1;
+  const Shape outerShape(shape.begin(), last);
+  const Expr lines = ir::product(outerShape);
+  const Expr begin = let(floorDiv(task * count, tasks), count);
+  const Expr end = let(floorDiv((task + 1) * count, tasks), count + 1);
+  forEach(lines == 1 ? 0 : floorDiv(begin, *last), lines == 1 ? 1 : ceilDiv(end, *last), lines,
+          [&](const Expr& line) {
+            Coordinates at = unravel(line, outerShape);
+            at.resize(shape.size());
+            forEach(max(begin - line * *last, 0), min(end - line * *last, *last), *last,
+                    [&](const Expr& position) {
+                      at[outerShape.size()] = position;
+                      body(at);
+                    });
+          });
+}
+
+Lanes Task::firstLanes(int count, const Expr& active) {
+  Lanes lanes = makeLanes(count);
+  if (!provablyAtMost(count, active))
+    lanes.mask = laneNumbers(integerType(32), count) < convert(value(min(active, count)), integerType(32));
+  return lanes;
+}
+
+Vals Task::foldVectors(const Expr& extent, int lanes, const Vals& initial, const VectorBody& body) {
+  constexpr int64_t kMostUnrolled = 4;
+  const Lanes all = makeLanes(lanes);
+  const Expr whole = floorDiv(extent, lanes);
+  const auto wholeVector = [&](const Expr& vector, const Vals& carried) {
+    return body(vector * lanes + all.index, all, carried);
+  };
+  Vals values = initial;
+  if (whole.isConstant() && whole.constantTerm() <= kMostUnrolled)
+    for (int64_t vector = 0; vector < whole.constantTerm(); ++vector) values = wholeVector(vector, values);
+  else
+    values = fold(whole, values, wholeVector);
+  const Expr rest = extent - whole * lanes;
+  if (rest == 0) return values;
+  const auto lastVector = [&] {
+    const Lanes some = firstLanes(lanes, rest);
+    return body(let(whole, whole + 1) * lanes + some.index, some, values);
+  };
+  return rest.isConstant() ? lastVector() : ifElse(value(rest) > 0, lastVector, [&] { return values; });
+}
+
+void Task::forEachVector(const Expr& extent, int lanes,
+                         const std::function<void(const Expr&, const Lanes&)>& body) {
+  foldVectors(extent, lanes, {}, [&](const Expr& at, const Lanes& some, const Vals&) {
+    body(at, some);
+    return Vals{};
+  });
+}
+
+void Task::prefetch(const Pointer& address) {
+  create<mlir::LLVM::Prefetch>(address.address().mlir(), /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
+}
+
+Vals addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left,
+                     const std::function<Val(int)>& right) {
+  const auto vectors = llvm::map_to_vector(llvm::seq(columns), right);
+  for (int row = 0; row * columns < std::ssize(sums); ++row) {
+    const Val scalar = left(row).spread(sums[0].lanes());
+    for (int column = 0; column < columns; ++column) {
+      Val& sum = sums[row * columns + column];
+      sum = fma(scalar, vectors[column], sum);
+    }
+  }
+  return sums;
+}
+
+}  // namespace planish::cpu
