@@ -75,8 +75,8 @@ Value constant(Graph& graph, DType dtype, const Shape& shape, ConstantData data)
   if (uniform) return full(graph, shape, dtype, first);
   if (isFloat(dtype) || !isSmall(shape))
     return graph.create<ConstantOp>(shape, dtype, graph.constants().add(std::move(data)));
-  std::vector<Expr> elements;
-  for (size_t i = 0; i < count; ++i) elements.emplace_back(readElement(data.bytes, dtype, i).integer());
+  std::vector<Expr> elements(count);
+  for (size_t i = 0; i < count; ++i) elements[i] = readElement(data.bytes, dtype, i).integer();
   return fromElements(graph, shape, std::move(elements), dtype);
 }
 

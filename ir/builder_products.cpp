@@ -87,8 +87,8 @@ Value matmul(Value a, Value b) {
   if (b.rank() == 1) return squeeze(matmul(a, unsqueeze(b, {1})), {-1});
 
   const Shape batch = broadcastShapes(graph, batchOf(a), batchOf(b));
-  const Expr rows = a.size(-2);
-  const Expr columns = b.size(-1);
+  const Expr& rows = a.size(-2);
+  const Expr& columns = b.size(-1);
   const Expr count = product(batch);
   const Shape shape = joined(batch, {rows, columns});
   if (product(batchOf(b)) == 1)

@@ -23,7 +23,7 @@ std::vector<int> distinctAxes(Graph& graph, const std::vector<int64_t>& axes, in
 // If `indices` counts up from zero or more, as a range does, checks that it stays below `size` and returns
 // its formula.
 std::optional<Expr> checkedRange(Value indices, const Expr& size) {
-  const auto formula = knownFormula(indices);
+  auto formula = knownFormula(indices);
   if (!formula || !provablyNonNegative(*formula) || formula->constantTerm() > kMaxSize) return std::nullopt;
   Coordinates last;
   for (const auto [index, extent] : llvm::zip(indicesOver(indices.shape()), indices.shape())) {
@@ -47,7 +47,14 @@ Value reshape(Value x, Shape shape) {
   if (const auto rest = std::ranges::find(shape, Expr(-1)); rest != shape.end()) {
     *rest = 1;
     if (product(shape).bounds().high <= 0) graph.fail(what, ": the -1 could stand for any size");
-    *rest = floorDiv(product(x.shape()), product(shape));
+    // Exporters take a size from any input that has its name. If that is all that keeps the -1 from being
+    // known, it is checked rather than allowed for.
+    const auto quotient = [&] { return floorDiv(product(x.shape()), graph.simplify(product(shape))); };
+    for (int axis = 0; axis < std::min<int64_t>(rest - shape.begin(), x.rank()); ++axis)
+      if (graph.describe(shape[axis]) == graph.describe(x.size(axis)) &&
+          quotient() * graph.simplify(product(shape)) != product(x.shape()))
+        graph.requireEqual(x.size(axis), shape[axis], what);
+    *rest = quotient();
   }
   for (const Expr& size : shape) graph.requireAtMost(0, size, what);
   graph.requireEqual(product(x.shape()), product(shape), what);
@@ -258,6 +265,8 @@ Value windows(Value x, const Shape& window, std::span<const int64_t> strides,
     const Expr span = (window[i] - 1) * dilations[i] + 1;
     graph.requireAtMost(span, shape[lead + i], "the window is larger than the padded input");
     shape[lead + i] = floorDiv(shape[lead + i] - span, strides[i]) + 1;
+    // This follows, but lets later slices and ranges of this size drop their clamps.
+    graph.requireAtMost(0, shape[lead + i], "the window is larger than the padded input");
   }
   llvm::append_range(shape, window);
   return view(x, shape, [&](const Coordinates& at) {

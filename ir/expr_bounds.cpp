@@ -160,7 +160,7 @@ bool provablyAtMost(const Expr& a, const Expr& b) {
 Expr floorDiv(const Expr& a, const Expr& divisor) {
   if (divisor == 1) return a;
   if (divisor.bounds().high <= 0) return 0;
-  const Expr quotient = wholeQuotient(a, divisor);
+  Expr quotient = wholeQuotient(a, divisor);
   const Expr rest = a - quotient * divisor;
   const bool nonNegative = provablyNonNegative(rest);
   if (nonNegative && provablyAtMost(rest, divisor - 1)) return quotient;

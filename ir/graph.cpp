@@ -179,8 +179,8 @@ void Graph::require(const Expr& violation, const Expr& a, const char* relation, 
 }
 
 Expr Graph::requireEqual(const Expr& a, const Expr& b, const std::string& what) {
-  const Expr x = simplify(a);
-  const Expr y = simplify(b);
+  Expr x = simplify(a);
+  Expr y = simplify(b);
   if (x == y) return x;
   if (provablyAtMost(x + 1, y) || provablyAtMost(y + 1, x))
     fail(what, ": ", describe(x), " is not ", describe(y));
@@ -194,11 +194,12 @@ Expr Graph::requireEqual(const Expr& a, const Expr& b, const std::string& what) 
 
 void Graph::requireAtMost(const Expr& a, const Expr& b, const std::string& what) {
   require(max(simplify(a - b), 0), simplify(a), " is more than ", simplify(b), what);
+  if (facts_.assumeNonNegative(simplify(b - a))) simplifySizes();
 }
 
 Expr Graph::requireBroadcast(const Expr& a, const Expr& b, const std::string& what) {
-  const Expr x = simplify(a);
-  const Expr y = simplify(b);
+  Expr x = simplify(a);
+  Expr y = simplify(b);
   if (x == y || y == 1) return x;
   if (x == 1) return y;
   // The check that made the wider size covers these.

@@ -37,8 +37,11 @@ Expr truncatedQuotient(const Expr& a, const Expr& b) {
   return floorDiv(max(a, 0), b) - floorDiv(max(-a, 0), b);
 }
 
+bool isSize(const Expr& e) { return !e.isConstant() && !e.hasIndices() && e.bounds().low >= 0; }
+
+// The caller checks that a size that divides is not 0.
 std::optional<Expr> evaluateDivision(ScalarOp function, const Expr& a, const Expr& b) {
-  if (b.bounds().low < 1) return std::nullopt;
+  if (b.bounds().low < 1 && !isSize(b)) return std::nullopt;
   if (function == ScalarOp::mod) return mod(a, b);
   return function == ScalarOp::div ? truncatedQuotient(a, b) : a - truncatedQuotient(a, b) * b;
 }
@@ -245,6 +248,8 @@ class Evaluator {
     const bool constants = llvm::all_of(x, [](const Expr& element) { return element.isConstant(); });
     if (!constants && !holdsSizes && to != DType::boolean) return std::nullopt;
     if (function == ScalarOp::select) return x[2] + x[0] * (x[1] - x[2]);
+    if (llvm::is_contained({ScalarOp::div, ScalarOp::rem, ScalarOp::mod}, function) && isSize(x[1]))
+      graph_.requireAtMost(min(product(shapeOf(map)), 1), x[1], "it divides by zero");
     if (function != ScalarOp::cast) return evaluateIntegers(function, x.front(), x.back(), from);
     return to != DType::boolean || constants ? x[0] : 1 - isEqual(x[0], 0);
   }

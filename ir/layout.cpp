@@ -6,8 +6,8 @@ namespace planish::ir {
 namespace {
 
 std::vector<LayoutAxis> rowMajorAxes(size_t rank) {
-  std::vector<LayoutAxis> axes;
-  for (int axis = 0; axis < static_cast<int>(rank); ++axis) axes.push_back({axis});
+  std::vector<LayoutAxis> axes(rank);
+  for (int axis = 0; axis < static_cast<int>(rank); ++axis) axes[axis].axis = axis;
   return axes;
 }
 

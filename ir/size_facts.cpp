@@ -33,6 +33,16 @@ void SizeFacts::addCheck(SizeCheck check) {
   if (check.violation != 0 && std::ranges::none_of(checks_, same)) checks_.push_back(std::move(check));
 }
 
+bool SizeFacts::assumeNonNegative(const Expr& e) {
+  const auto isExtreme = [](const Atom& atom) {
+    return atom.kind == Atom::Kind::min || atom.kind == Atom::Kind::max;
+  };
+  if (e.contains(isExtreme) || !simplify(max(e, 0)).contains(isExtreme)) return false;
+  for (const Equality& clamp : {Equality{max(e, 0), e}, Equality{max(-e, 0), 0}, Equality{min(e, 0), 0}})
+    if (const Atom* atom = clamp.atom.asAtom(); atom && isExtreme(*atom)) equalities_.push_back(clamp);
+  return true;
+}
+
 bool SizeFacts::equate(const Expr& a, const Expr& b, const std::string& message,
                        std::vector<Expr> arguments) {
   const Expr difference = withoutCommonFactors(a - b);

@@ -19,6 +19,8 @@ class SizeFacts {
   void addCheck(SizeCheck check);
   // Checks that two simplified sizes are equal. Returns whether that taught `simplify` something new.
   bool equate(const Expr& a, const Expr& b, const std::string& message, std::vector<Expr> arguments);
+  // For a size that a check keeps from being negative. Returns as `equate` does.
+  bool assumeNonNegative(const Expr& e);
   // In the order in which they must be tested: each may rely on those before it.
   const std::vector<SizeCheck>& checks() const { return checks_; }
 

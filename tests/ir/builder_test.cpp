@@ -79,7 +79,7 @@ TEST_F(Builder, ReshapingToTheSizesBeforeABroadcastUndoesIt) {
 
 TEST_F(Builder, ShapeArithmeticFolds) {
   const Value x = input({-1, 6});
-  const Expr n = x.size(0);
+  const Expr& n = x.size(0);
   EXPECT_EQ(knownElements(concat({sizesOf(x) * 2, reduce(Reduction::product, sizesOf(x), {0}, true)}, 0)),
             (Shape{2 * n, 12, 6 * n}));
   EXPECT_EQ(knownElements(where(equal(sizesOf(x), -1), 1, sizesOf(x))), x.shape());

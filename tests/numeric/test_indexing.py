@@ -68,6 +68,7 @@ def test_shape_arithmetic(device):
             op.ConstantOfShape(op.Concat(op.Mod(m, [4]), op.Min(n, m), axis=0)),
             op.Mul(x, op.Cast(op.Size(x), to=1)),
             op.Tile(x, op.Concat([2], n, axis=0)),
+            op.Range(0, op.Div(op.Size(x), op.Squeeze(m)), 1),
             op.Where(op.Less(n, m), op.ReduceProd(op.Shape(x)), op.Div(op.Sub(m, [20]), [3])),
         ]
 

@@ -95,6 +95,15 @@ def test_positions_of_extremes(device, dtype):
     device.check(build, Input("n", "m", dtype=dtype), sizes=SIZES)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_running_totals(device, dtype):
+    def build(op, x):
+        x = op.Abs(x)
+        return [op.CumSum(x, 1), op.CumSum(x, -1, exclusive=1, reverse=1), op.CumSum(x, 0, exclusive=1)]
+
+    device.check(build, Input("n", "m", dtype=dtype), sizes=[*SIZES, {"n": 2, "m": 0}])
+
+
 @pytest.mark.parametrize("opset", [11, 13])
 def test_softmax_family(device, opset):
     def build(op, x):

@@ -14,7 +14,7 @@ Expr clampedBound(const Expr& bound, const Expr& size, const Expr& low, const Ex
 Value sliced(Value x, int64_t axis, const Expr& start, const Expr& end, int64_t step) {
   if (step == 0) x.graph().fail("a step cannot be 0");
   step = std::clamp(step, -kMaxSize, kMaxSize);
-  const Expr size = x.size(axis);
+  const Expr& size = x.size(axis);
   const Expr last = step > 0 ? size : size - 1;
   const Expr from = clampedBound(start, size, 0, last);
   const Expr to = clampedBound(end, size, step > 0 ? 0 : -1, last);
@@ -56,7 +56,7 @@ Results importSplit(const Node& node) {
 // `x` along `axis`, continued past its ends as the mode says.
 Value extended(Value x, int axis, const Expr& before, const Expr& after, std::string_view mode) {
   if (before == 0 && after == 0) return x;
-  const Expr size = x.size(axis);
+  const Expr& size = x.size(axis);
   x.graph().requireAtMost(min(before + after, 1), size, "an empty axis has nothing to pad with");
   Shape shape = x.shape();
   shape[axis] = before + size + after;

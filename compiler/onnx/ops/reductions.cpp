@@ -62,6 +62,43 @@ Results argExtreme(const Node& node) {
   return withoutAxes(node, positionOfExtreme(x, Extreme, axis, node.flag("select_last_index")), {axis});
 }
 
+// Along the last axis, in quadratic time.
+Value runningTotalsOfFew(Reduction reduction, Value x, bool exclusive) {
+  const Value source = positionsAlong(x, -1);
+  const Value counted = lessEqual(source + int{exclusive}, unsqueeze(source, {1}));
+  return reduce(reduction, where(counted, unsqueeze(x, {-2}), identityOf(reduction, x.dtype())), {-1});
+}
+
+// Along the last axis: within blocks, and then over the blocks' totals.
+Value runningTotals(Reduction reduction, Value x, bool exclusive, int levels) {
+  constexpr int64_t kBlock = 32;
+  const Expr& length = x.size(-1);
+  if (levels == 1 || provablyAtMost(length, kBlock)) return runningTotalsOfFew(reduction, x, exclusive);
+  Shape after(x.rank());
+  after.back() = roundUp(length, kBlock) - length;
+  const Value padded = pad(x, Shape(x.rank()), after, identityOf(reduction, x.dtype()));
+  Shape shape = x.shape();
+  shape.back() = ceilDiv(length, kBlock);
+  shape.emplace_back(kBlock);
+  const Value blocks = reshape(padded, shape);
+  const Value before =
+      unsqueeze(runningTotals(reduction, reduce(reduction, blocks, {-1}), true, levels - 1), {-1});
+  const Value within = runningTotalsOfFew(reduction, blocks, exclusive);
+  return slice(reshape(reduction == Reduction::sum ? before + within : before * within, padded.shape()), -1,
+               0, length);
+}
+
+template <Reduction Kind>
+Results cumulative(const Node& node) {
+  const int64_t axis = node.numberInput(1).integer();
+  const auto directed = [&](Value x) {
+    return node.flag("reverse") ? slice(x, -1, x.size(-1) - 1, x.size(-1), -1) : x;
+  };
+  const Value rows = directed(moveAxis(widened(node.input(0)), axis, -1));
+  return cast(moveAxis(directed(runningTotals(Kind, rows, node.flag("exclusive"), 3)), -1, axis),
+              node.input(0).dtype());
+}
+
 Value logSoftmax(Value x, int64_t axis) {
   const Value shifted = widened(x) - maximumOf(widened(x), {axis});
   return cast(shifted - log(sumOf(exp(shifted), {axis})), x.dtype());
@@ -114,6 +151,8 @@ Operators reductionOperators() {
   return {
       {"ArgMax", 1, 1, "axis keepdims select_last_index", argExtreme<maximumOf>},
       {"ArgMin", 1, 1, "axis keepdims select_last_index", argExtreme<minimumOf>},
+      {"CumProd", 26, 2, "exclusive reverse", cumulative<Reduction::product>},
+      {"CumSum", 11, 2, "exclusive reverse", cumulative<Reduction::sum>},
       {"Hardmax", 1, 1, "axis", alongRows<hardmax>},
       {"LogSoftmax", 1, 1, "axis", alongRows<logSoftmax>},
       {"NegativeLogLikelihoodLoss", 12, 3, "ignore_index reduction",

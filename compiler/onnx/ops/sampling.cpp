@@ -18,14 +18,15 @@ Ratio simplestRatio(const Node& node, double number) {
   constexpr int64_t kLargestPart = 1 << 26;
   std::array<int64_t, 2> tops{0, 1};
   std::array<int64_t, 2> bottoms{1, 0};
-  for (double rest = number; std::abs(rest) < kLargestPart && bottoms[1] < kLargestPart;
-       rest = 1 / (rest - std::floor(rest))) {
+  double rest = number;
+  while (std::abs(rest) < kLargestPart && bottoms[1] < kLargestPart) {
     const auto whole = static_cast<int64_t>(std::floor(rest));
     tops = {tops[1], whole * tops[1] + tops[0]};
     bottoms = {bottoms[1], whole * bottoms[1] + bottoms[0]};
     if (static_cast<float>(static_cast<double>(tops[1]) / static_cast<double>(bottoms[1])) ==
         static_cast<float>(number))
       break;
+    rest = 1 / (rest - std::floor(rest));
   }
   if (bottoms[1] == 0) node.fail("cannot resize by ", number);
   return {tops[1], bottoms[1]};
@@ -108,7 +109,7 @@ class Resizer {
       node_.fail("its region needs ", 2 * axes.size(), " numbers");
     std::vector<Stretch> all;
     for (const auto [i, axis] : llvm::enumerate(axes)) {
-      const Expr from = x.size(axis);
+      const Expr& from = x.size(axis);
       const Ratio scale = sizes.empty() ? simplestRatio(node_, factors[i].real()) : Ratio{sizes[i], from};
       node_.graph().requireAtMost(sizes.empty() ? 1 : 0, scale.top, "scales and sizes must be positive");
       all.push_back(

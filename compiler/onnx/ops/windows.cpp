@@ -48,7 +48,7 @@ struct Window {
 
   void fitTo(Value x) {
     for (int axis = 0; padsToSame() && axis < rank(); ++axis) {
-      const Expr size = x.size(axis + 2);
+      const Expr& size = x.size(axis + 2);
       sharePadding(axis, max(roundUp(size, strides[axis]) - strides[axis] + span(axis) - size, 0));
     }
   }
@@ -129,7 +129,7 @@ Results importConvTranspose(const Node& node) {
   Shape phases;
   for (int axis = 0; axis < rank; ++axis) {
     const int64_t stride = crop.strides[axis];
-    const Expr size = x.size(axis + 2);
+    const Expr& size = x.size(axis + 2);
     const Expr whole = (size - 1) * stride + crop.span(axis) + extra[axis];
     if (!wanted.empty() || crop.padsToSame()) {
       const Expr total = whole - (wanted.empty() ? size * stride : wanted[axis]);
