@@ -8,10 +8,24 @@ list(APPEND archives ${PLANISH_LLVM_ROOT}/lib/liblldELF.a ${PLANISH_LLVM_ROOT}/l
 list(JOIN archives "\n" archive_lines)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/llvm_archives.rsp CONTENT "${archive_lines}\n")
 
+# lld registers every back end that LLVM has. Empty definitions for those we never use halve the library.
+file(STRINGS ${PLANISH_LLVM_ROOT}/include/llvm/Config/Targets.def backends REGEX "^LLVM_TARGET")
+list(FILTER backends EXCLUDE REGEX "X86|NVPTX")
+list(TRANSFORM backends REPLACE ".*\\((.*)\\).*" "\\1")
+set(definitions "")
+foreach(backend IN LISTS backends)
+  foreach(part IN ITEMS TargetInfo Target TargetMC AsmPrinter AsmParser)
+    string(APPEND definitions "void LLVMInitialize${backend}${part}(void) {}\n")
+  endforeach()
+endforeach()
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/unused_backends.c CONTENT "${definitions}")
+add_library(planish_unused_backends STATIC ${PROJECT_BINARY_DIR}/unused_backends.c)
+
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/mlir_pch.cpp CONTENT "")
 add_library(planish_mlir STATIC ${PROJECT_BINARY_DIR}/mlir_pch.cpp)
 target_include_directories(planish_mlir SYSTEM PUBLIC ${PLANISH_LLVM_ROOT}/include)
-target_link_libraries(planish_mlir PUBLIC -Wl,@${PROJECT_BINARY_DIR}/llvm_archives.rsp z zstd)
+target_link_libraries(planish_mlir PUBLIC planish_unused_backends -Wl,@${PROJECT_BINARY_DIR}/llvm_archives.rsp
+                                          z zstd)
 target_precompile_headers(
   planish_mlir PRIVATE
   <filesystem> <functional> <map> <set> <span> <sstream>

@@ -18,7 +18,6 @@ std::string targetFor(Device device) {
 }
 
 void compileInto(const File& file, const std::filesystem::path& model, const CompileOptions& options) {
-  if (options.targets.empty()) fail("there is no target to compile for");
   ArtifactWriter writer(file);
   compileOnnx(model, options, writer);
 }

@@ -1,7 +1,5 @@
 add_executable(planish-example-c run.c)
 target_link_libraries(planish-example-c PRIVATE planish_runtime)
 
-if(TARGET planish)
 add_executable(planish-example-cpp compile_and_run.cpp)
 target_link_libraries(planish-example-cpp PRIVATE planish)
-endif()

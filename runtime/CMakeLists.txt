@@ -28,7 +28,8 @@ function(planish_shared_library name)
   target_link_libraries(${name} PUBLIC planish_headers PRIVATE planish_runtime_core)
   # It cannot be unloaded, since it may have threads and a fork handler.
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--no-undefined,-z,nodelete
-                      LINKER:-z,pack-relative-relocs,-Bsymbolic-functions)
+                      LINKER:-z,pack-relative-relocs,-z,keep-text-section-prefix,-Bsymbolic-functions
+                      LINKER:--strip-debug)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
 endfunction()
 

@@ -60,7 +60,7 @@ void validateExecutable(const ProgramT& program, const format::ExecutableT& exec
   const size_t gridRank = executable.device == format::DeviceKind::Cpu ? 1 : 3;
   for (const auto& step : executable.steps) {
     requireIndex("kernel", step->kernel, executable.kernels.size());
-    if (step->grid.size() != gridRank) fail("step '", step->label, "' has a grid of the wrong rank");
+    if (step->grid.size() != gridRank) fail("the step for ", step->label, " has a grid of the wrong rank");
     requireSlots(program, step->grid);
     requireSlots(program, {step->flops, step->bytes});
     for (const format::Buffer& buffer : step->buffers) validateBuffer(program, buffer);

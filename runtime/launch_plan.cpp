@@ -13,8 +13,7 @@ std::array<uint32_t, 3> gridOf(const format::StepT& step, std::span<const int64_
     const int64_t extent = slots[step.grid[axis]];
     // The limits are CUDA's. On the CPU only the first axis is used.
     if (extent > (axis == 0 ? INT32_MAX : UINT16_MAX))
-      fail("node '", step.label, "': the inputs are too large: it would take ", extent, " tasks along axis ",
-           axis);
+      fail(step.label, ": the inputs are too large: it would take ", extent, " tasks along axis ", axis);
     grid[axis] = static_cast<uint32_t>(extent);
   }
   return grid;

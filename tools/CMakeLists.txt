@@ -1,4 +1,2 @@
 add_subdirectory(bench)
-if(TARGET planish)
-  add_subdirectory(planish)
-endif()
+add_subdirectory(planish)

@@ -112,7 +112,7 @@ Json profileJson(const std::vector<StepTotal>& totals) {
 void printProfile(const std::vector<StepTotal>& totals) {
   double allSeconds = 0;
   for (const StepTotal& total : totals) allSeconds += total.seconds;
-  std::vector<Row> rows{{"ms", "share", "steps", "GFLOP/s", "GB/s", "kernel", "node", "schedule"}};
+  std::vector<Row> rows{{"ms", "share", "steps", "GFLOP/s", "GB/s", "kernel", "computes", "schedule"}};
   for (const StepTotal& total : totals) {
     const auto rate = [&](int64_t work) {
       return work > 0 && total.seconds > 0 ? fixed(work / total.seconds / 1e9, 1) : "-";
