@@ -1,2 +1,4 @@
 add_subdirectory(common)
 add_subdirectory(cpu)
+add_subdirectory(gpu)
+add_subdirectory(cuda)

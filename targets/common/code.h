@@ -204,6 +204,8 @@ class Code {
   virtual Val exp2NonPositive(Val x);
   // From float32 to bfloat16, rounding to nearest even.
   virtual Val roundToBf16(Val x);
+  // Whether a needless load costs less than a branch, as it does where loads can overlap only between branches.
+  virtual bool avoidsBranches() const { return false; }
 
  private:
   mlir::OpBuilder builder_;

@@ -75,10 +75,7 @@ void Elements::finish(const Coordinates& at, Val heroValue) {
 Val Elements::compute(mlir::Operation* op, const Coordinates& at) {
   const mlir::Value result = op->getResult(0);
   const DType dtype = ir::dtypeOf(result);
-  const auto readSource = [&](Elements& from) {
-    return from.read(op->getOperand(0), ir::sourceCoordinates(op, at));
-  };
-  if (ir::isView(op)) return readSource(*this);
+  if (ir::isView(op)) return read(op->getOperand(0), ir::sourceCoordinates(op, at));
   return llvm::TypeSwitch<mlir::Operation*, Val>(op)
       .Case([&](ir::MapOp map) { return readMap(map, at); })
       .Case([&](ir::CopyOp copy) { return read(copy.getSource(), at); })
@@ -88,11 +85,7 @@ Val Elements::compute(mlir::Operation* op, const Coordinates& at) {
       .Case([&](ir::IotaOp iota) {
         return convert(kernel_.value(iota.getFormula()[0].at(at)), kernel_.computeType(dtype));
       })
-      .Case([&](ir::PadOp pad) {
-        if (noPadding_) return readSource(*this);
-        return choose(ir::padGuards(pad, at), readSource,
-                      [&](Elements&) { return constantOf(kernel_, pad.getFill(), dtype); });
-      })
+      .Case([&](ir::PadOp pad) { return readPad(pad, at); })
       .Case([&](ir::ElementsOp listed) {
         const Val position = kernel_.value(ir::linearize(at, ir::shapeOf(result)));
         Val value;
@@ -113,6 +106,23 @@ Val Elements::readMap(ir::MapOp map, const Coordinates& at) {
   if (map.getFunction() == ir::ScalarOp::cast) return cast(operands[0], dtype, ir::dtypeOf(map));
   if (isInteger(dtype)) kernel_.reportFault(map, equal(operands.back(), 0), lanes_);
   return applyScalarOp(map.getFunction(), dtype, operands);
+}
+
+Val Elements::readPad(ir::PadOp pad, const Coordinates& at) {
+  Coordinates source = ir::sourceCoordinates(pad, at);
+  const auto readSource = [&](Elements& from) { return from.read(pad.getSource(), source); };
+  const auto fill = [&](Elements&) { return constantOf(kernel_, pad.getFill(), ir::dtypeOf(pad)); };
+  if (noPadding_) return readSource(*this);
+  const std::vector<Expr> guards = ir::padGuards(pad, at);
+  if (guards.empty() || !kernel_.avoidsBranches()) return choose(guards, readSource, fill);
+  // The fill's places read the nearest element instead, if there is sure to be one.
+  Coordinates nearest = source;
+  for (const auto [axis, size] : llvm::enumerate(ir::shapeOf(pad.getSource()))) {
+    if (pad.getBefore()[axis] == 0 && size == ir::shapeOf(pad)[axis]) continue;
+    if (!ir::provablyAtMost(1, size)) return choose(guards, readSource, fill);
+    nearest[axis] = kernel_.bind(max(min(kernel_.value(source[axis]), kernel_.value(size - 1)), 0), size);
+  }
+  return select(kernel_.allHold(guards, lanes_), read(pad.getSource(), nearest), fill(*this));
 }
 
 Val Elements::readGather(ir::GatherOp gather, const Coordinates& at) {

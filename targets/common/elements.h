@@ -33,6 +33,7 @@ class Elements {
  private:
   Val compute(mlir::Operation* op, const Coordinates& at);
   Val readMap(ir::MapOp map, const Coordinates& at);
+  Val readPad(ir::PadOp pad, const Coordinates& at);
   Val readGather(ir::GatherOp gather, const Coordinates& at);
   Val readConcat(ir::ConcatOp concat, Coordinates at, size_t firstPart, size_t endPart);
 

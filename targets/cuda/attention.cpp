@@ -1,0 +1,361 @@
+// Attention with no stored scores. Each warp keeps a running softmax for 16 queries. Where there are too few
+// queries to fill the GPU, several warps share them and divide the keys.
+#include <llvm/Support/FormatVariadic.h>
+
+#include <numbers>
+
+#include "targets/cuda/emitters.h"
+#include "targets/cuda/instructions.h"
+#include "targets/gpu/tile_finisher.h"
+
+namespace planish::cuda {
+namespace {
+
+using namespace gpu;
+
+constexpr int kWarpQueries = 16;
+constexpr int64_t kWidestHead = 128;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct AttentionSchedule {
+  // Of a query or a key, and of a value, rounded up to what instructions take.
+  int depth;
+  int width;
+  int elementBytes;
+  int queryWarps = 1;
+  int keyWarps = 1;
+  int warpKeys = 32;
+  int buffers = 2;
+
+  int threads() const { return queryWarps * keyWarps * kWarp; }
+  int queries() const { return queryWarps * kWarpQueries; }
+  int keys() const { return keyWarps * warpKeys; }
+
+  // Shared memory holds the queries, then each buffer's keys and values. A spare chunk keeps rows in other banks.
+  int keyPitch() const { return depth * elementBytes + kChunkBytes; }
+  int valuePitch() const { return width * elementBytes + kChunkBytes; }
+  int bufferBytes() const { return keys() * (keyPitch() + valuePitch()); }
+  // At the end it holds each warp's weighted sums, then each row's largest score and its sum of weights.
+  int stagedSums() const { return keyWarps * queries() * stagingPitch(width); }
+  int sharedBytes() const {
+    return std::max(queries() * keyPitch() + buffers * bufferBytes(), (stagedSums() + keyWarps * queries() * 2) * 4);
+  }
+};
+
+AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, const Hardware& hardware) {
+  const Arithmetic arithmetic = *arithmeticOf(op);
+  const Expr& keys = ir::shapeOf(op.getKey())[2];
+  AttentionSchedule schedule{
+      .depth = static_cast<int>(roundUp(ir::shapeOf(op.getKey())[3], 2 * chunkElements(arithmetic)).constantTerm()),
+      .width = static_cast<int>(roundUp(ir::shapeOf(op)[3], 16).constantTerm()),
+      .elementBytes = byteWidth(storageOf(arithmetic))};
+  const int64_t warpsEach = divideUp(allQueries, kWarpQueries * hardware.multiprocessors);
+  const int64_t mostQueryWarps = divideUp(ir::shapeOf(op)[2].estimate(kTypicalSize), kWarpQueries);
+  schedule.queryWarps = std::clamp<int64_t>(std::min(warpsEach, mostQueryWarps), 1, 4);
+  if (warpsEach <= 8) {
+    schedule.keyWarps = std::clamp<int64_t>(divideUp(keys.estimate(kTypicalSize), schedule.warpKeys), 1,
+                                            schedule.queryWarps <= 2 ? 8 : 2);
+  } else if (schedule.elementBytes == 2) {
+    schedule.warpKeys = 64;
+  }
+  schedule.queryWarps = knob("QW", schedule.queryWarps);
+  schedule.keyWarps = knob("KW", schedule.keyWarps);
+  schedule.warpKeys = knob("WK", schedule.warpKeys);
+  while (true) {
+    schedule.buffers = ir::provablyAtMost(keys, schedule.keys()) ? 1 : 2;
+    if (schedule.sharedBytes() <= std::min(hardware.sharedBytes, 113 * 1024)) return schedule;
+    int& cut = schedule.keyWarps > 1 ? schedule.keyWarps : schedule.queryWarps;
+    cut = (cut + 1) / 2;
+  }
+}
+
+Shape gridOf(const Shape& result, const AttentionSchedule& schedule) {
+  return {result[0], result[1], ceilDiv(result[2], schedule.queries())};
+}
+
+class AttentionEmitter {
+ public:
+  AttentionEmitter(BlockKernel& kernel, const AttentionSchedule& schedule)
+      : kernel_(kernel),
+        schedule_(schedule),
+        op_(mlir::cast<ir::AttentionOp>(kernel.fusion().hero())),
+        arithmetic_(*arithmeticOf(op_)),
+        keys_(ir::shapeOf(op_.getKey())[2]),
+        thread_(kernel.thread()),
+        lane_(thread_ & (kWarp - 1)),
+        warpQuery_(remainderUnsigned(thread_ >> 5, schedule.queryWarps) * kWarpQueries),
+        keyWarp_(divideUnsigned(thread_ >> 5, schedule.queryWarps)),
+        queryTile_(sharedAddress(kernel.shared(kernel.f32Type(), 0))) {
+    const Shape grid = gridOf(ir::shapeOf(op_), schedule);
+    const Coordinates block = ir::delinearize(kernel.bind(kernel.block(), ir::product(grid)), grid);
+    for (const int axis : {0, 1}) head_.push_back(kernel.bind(kernel.value(block[axis]), grid[axis]));
+    firstQuery_ = kernel.value(block[2]) * schedule.queries();
+  }
+
+  void emit() {
+    const Val zero = kernel_.value(0);
+    TileFinisher finisher(kernel_, {head_, firstQuery_, firstQuery_ + schedule_.queries(), zero, schedule_.queries(), schedule_.width},
+                          thread_, schedule_.threads());
+    Copies copies;
+    addCopies(copies, op_.getQuery(), firstQuery_, schedule_.queries(), queryTile_, schedule_.keyPitch());
+    addKeyCopies(copies, zero);
+    kernel_.awaitInputs();
+    start(copies);
+
+    // The weighted sums, then for the thread's two rows the largest scores, then its shares of the sums of weights.
+    Vals state(sumCount() + 4, kernel_.f32(0));
+    state[sumCount()] = state[sumCount() + 1] = kernel_.f32(-kInfinity);
+    const Expr steps = ceilDiv(keys_, schedule_.keys());
+    state = kernel_.fold(steps, state, [&](const Expr& step, const Vals& before) {
+      const Val firstKey = kernel_.value(step) * schedule_.keys() + kernel_.index(keyWarp_ * schedule_.warpKeys);
+      const Vals bias = biasAt(firstKey);
+      awaitCopies(kernel_);
+      kernel_.barrier();
+      kernel_.when(steps - step - 2, [&] {
+        Copies next;
+        addKeyCopies(next, kernel_.value(step + 1));
+        start(next);
+      });
+      Vals after = before;
+      const Vals weights = advanceSoftmax(scoresOf(kernel_.value(step), firstKey, bias), after);
+      addValues(kernel_.value(step), weights, after);
+      return after;
+    });
+    awaitCopies(kernel_);
+    kernel_.barrier();
+    stage(state);
+    kernel_.barrier();
+    finisher.finish([&](Val row, Val column, int lanes) { return joinWarps(row, column, lanes); });
+  }
+
+ private:
+  using Copies = std::vector<std::pair<Val, Chunk>>;
+
+  int sumCount() const { return schedule_.width / 2; }
+  int scoreCount() const { return schedule_.warpKeys / 2; }
+  // Of a thread's sum or score `i`, within the warp's tile.
+  static int halfOf(int i) { return i / 2 % 2; }
+  Val columnOf(int i) const { return (lane_ & 3) * 2 + (i / 4 * 8 + i % 2); }
+  Val rowOf(int half) const { return warpQuery_ + (lane_ >> 2) + half * 8; }
+
+  Val keyTile(Val step) {
+    const Val buffer = convert(step, thread_.type()) & (schedule_.buffers - 1);
+    return queryTile_ + schedule_.queries() * schedule_.keyPitch() + buffer * schedule_.bufferBytes();
+  }
+  Val valueTile(Val step) { return keyTile(step) + schedule_.keys() * schedule_.keyPitch(); }
+
+  void addCopies(Copies& copies, mlir::Value operand, Val firstRow, int rows, Val tile, int pitch) {
+    const Shape& shape = ir::shapeOf(operand);
+    const int perRow = pitch / kChunkBytes - 1;
+    const int64_t realChunks = divideUp(shape[3].constantTerm(), chunkElements(arithmetic_));
+    const bool keepsColumn = schedule_.threads() % perRow == 0;
+    for (int first = 0; first < rows * perRow; first += schedule_.threads()) {
+      // Spare threads repeat a copy.
+      const bool isWhole = first + schedule_.threads() <= rows * perRow;
+      const Val number = isWhole ? thread_ + first : remainderUnsigned(thread_, rows * perRow - first) + first;
+      const Val row = keepsColumn && isWhole ? divideUnsigned(thread_, perRow) + first / perRow : divideUnsigned(number, perRow);
+      const Val chunk = remainderUnsigned(keepsColumn && isWhole ? thread_ : number, perRow);
+      const Val position = firstRow + kernel_.index(row);
+      const Coordinates at{head_[0], head_[1], kernel_.bind(position, shape[2]),
+                           kernel_.bind(chunk, realChunks) * chunkElements(arithmetic_)};
+      const Val isReal = (position < kernel_.value(shape[2])) & (chunk < realChunks);
+      copies.emplace_back(tile + row * pitch + chunk * kChunkBytes, chunkAt(kernel_, operand, at, isReal));
+    }
+  }
+
+  void addKeyCopies(Copies& copies, Val step) {
+    const Val first = step * schedule_.keys();
+    addCopies(copies, op_.getKey(), first, schedule_.keys(), keyTile(step), schedule_.keyPitch());
+    addCopies(copies, op_.getValue(), first, schedule_.keys(), valueTile(step), schedule_.valuePitch());
+  }
+
+  static void start(const Copies& copies) {
+    for (const auto& [to, from] : copies) startCopy(to, from);
+  }
+
+  Vals biasAt(Val firstKey) {
+    Vals bias;
+    if (!op_.getBias()) return bias;
+    Elements elements(kernel_);
+    const auto query = [&](int half) {
+      return kernel_.bindClamped(firstQuery_ + kernel_.index(rowOf(half)), ir::shapeOf(op_)[2]);
+    };
+    const std::array queries{query(0), query(1)};
+    std::array<Expr, 2> keys;
+    for (int i = 0; i < scoreCount(); ++i) {
+      if (halfOf(i) == 0) keys[i % 2] = kernel_.bindClamped(firstKey + kernel_.index(columnOf(i)), keys_);
+      bias.push_back(elements.read(op_.getBias(), {head_[0], head_[1], queries[halfOf(i)], keys[i % 2]}));
+    }
+    return bias;
+  }
+
+  Vals scoresOf(Val step, Val firstKey, const Vals& bias) {
+    const int pitch = schedule_.keyPitch();
+    const Val queries = queryTile_ + (warpQuery_ + (lane_ & 15)) * pitch + (lane_ >> 4) * kChunkBytes;
+    const Val keys = keyTile(step) + (keyWarp_ * schedule_.warpKeys + (lane_ >> 4) * 8 + (lane_ & 7)) * pitch +
+                     (lane_ >> 3 & 1) * kChunkBytes;
+    Vals scores(scoreCount(), kernel_.f32(0));
+    for (int offset = 0; offset < schedule_.depth * schedule_.elementBytes; offset += 2 * kChunkBytes) {
+      const Fragment left(arithmetic_, loadMatrices(queries + offset));
+      for (int key = 0; key < schedule_.warpKeys; key += 16)
+        multiplyTwoTiles(left, loadMatrices(keys + (key * pitch + offset)), std::span(scores).subspan(key / 2));
+    }
+    for (int i = 0; i < scoreCount(); ++i) {
+      scores[i] = scores[i] * op_.getScale().convertToDouble();
+      if (!bias.empty()) scores[i] = scores[i] + bias[i];
+    }
+    if (keys_.knownDivisor() % schedule_.keys() == 0) return scores;
+    const Val remaining = kernel_.value(keys_) - firstKey;
+    const auto masked = [&] {
+      Vals result;
+      for (int i = 0; i < scoreCount(); ++i)
+        result.push_back(select(kernel_.index(columnOf(i)) < remaining, scores[i], -kInfinity));
+      return result;
+    };
+    return kernel_.ifElse(remaining < schedule_.warpKeys, masked, [&] { return scores; });
+  }
+
+  void multiplyTwoTiles(const Fragment& left, const Vals& right, std::span<Val> sums) {
+    for (const int tile : {0, 1})
+      multiplyAdd(arithmetic_, left, Fragment(arithmetic_, std::span(right).subspan(tile * 2, 2)), sums.subspan(tile * 4, 4));
+  }
+
+  static Val larger(Val a, Val b) { return codegen::intrinsic("llvm.maxnum", {a, b}); }
+  // What weights are measured from. While all scores are -inf, any finite number makes them 0.
+  static Val origin(Val largest) { return select(equal(largest, -kInfinity), 0, largest); }
+  // The difference comes first, as a mask of the lowest float would overflow if it were scaled.
+  Val weightOf(Val score, Val origin) { return kernel_.exp2NonPositive((score - origin) * std::numbers::log2e); }
+
+  // Over the four threads that hold a row.
+  Val acrossRow(Val x, const std::function<Val(Val, Val)>& combine) {
+    for (const int distance : {1, 2})
+      x = combine(x, bitcast(kernel_.exchange(bitcast(x, thread_.type()), distance), x.type()));
+    return x;
+  }
+
+  Vals advanceSoftmax(Vals scores, Vals& state) {
+    for (const int half : {0, 1}) {
+      Val& largest = state[sumCount() + half];
+      Val& total = state[sumCount() + 2 + half];
+      const Val before = largest;
+      for (int i = 0; i < scoreCount(); ++i)
+        if (halfOf(i) == half) largest = larger(largest, scores[i]);
+      largest = acrossRow(largest, larger);
+      const Val from = origin(largest);
+      if (schedule_.buffers > 1) {
+        const Val shrink = weightOf(before, from);
+        total = total * shrink;
+        for (int i = 0; i < sumCount(); ++i)
+          if (halfOf(i) == half) state[i] = state[i] * shrink;
+      }
+      for (int i = 0; i < scoreCount(); ++i) {
+        if (halfOf(i) != half) continue;
+        scores[i] = weightOf(scores[i], from);
+        total = total + scores[i];
+      }
+    }
+    return scores;
+  }
+
+  void addValues(Val step, const Vals& weights, std::span<Val> sums) {
+    const int pitch = schedule_.valuePitch();
+    const Val tile = valueTile(step) + keyWarp_ * (schedule_.warpKeys * pitch);
+    for (int key = 0; key < schedule_.warpKeys; key += 2 * chunkElements(arithmetic_)) {
+      const std::span own = std::span(weights).subspan(key / 2);
+      Vals registers;
+      // A tf32 instruction wants keys t and t + 4 where the thread has 2t and 2t + 1, so the values follow suit.
+      for (int i = 0; i < 4; ++i)
+        registers.push_back(schedule_.elementBytes == 2 ? packPair(arithmetic_, own[2 * i], own[2 * i + 1])
+                                                        : bitcast(own[i % 2 * 2 + i / 2], thread_.type()));
+      const Fragment left(arithmetic_, registers);
+      for (int column = 0; column < schedule_.width; column += 16)
+        multiplyTwoTiles(left, valueFragments(tile, key * pitch + column * schedule_.elementBytes), sums.subspan(column / 2));
+    }
+  }
+
+  Vals valueFragments(Val tile, int offset) {
+    const int pitch = schedule_.valuePitch();
+    if (schedule_.elementBytes == 2)
+      return loadMatrices(tile + (lane_ & 15) * pitch + (lane_ >> 4) * kChunkBytes + offset, true);
+    const Val word = shiftRightUnsigned(tile - queryTile_ + (lane_ & 3) * (2 * pitch), 2) + (lane_ >> 2);
+    Vals registers;
+    for (int i = 0; i < 4; ++i)
+      registers.push_back((kernel_.shared(thread_.type(), 0) + word + ((offset + i % 2 * pitch) / 4 + i / 2 * 8)).load());
+    return registers;
+  }
+
+  Pointer stagedSums(Val row, Val column, int lanes) {
+    return kernel_.shared(kernel_.f32Type(), 0).advance(row * stagingPitch(schedule_.width) + column, lanes);
+  }
+  Pointer stagedStatistics(Val row) {
+    return kernel_.shared(kernel_.f32Type(), schedule_.stagedSums() * 4).advance(row * 2, 2);
+  }
+
+  void stage(const Vals& state) {
+    for (const int half : {0, 1}) {
+      const Val row = keyWarp_ * schedule_.queries() + rowOf(half);
+      for (int i = 2 * half; i < sumCount(); i += 4)
+        (stagedSums(row, columnOf(0), 2) + i / 4 * 8).store(vectorOf(std::span(state).subspan(i, 2)));
+      const Val total = acrossRow(state[sumCount() + 2 + half], [](Val a, Val b) { return a + b; });
+      stagedStatistics(row).store(codegen::vectorOf(Vals{state[sumCount() + half], total}));
+    }
+  }
+
+  Val joinWarps(Val row, Val column, int lanes) {
+    Vals statistics;
+    Val largest;
+    for (int part = 0; part < schedule_.keyWarps; ++part) {
+      statistics.push_back((stagedStatistics(row) + part * schedule_.queries() * 2).load(2));
+      largest = largest ? larger(largest, statistics.back()[0]) : statistics.back()[0];
+    }
+    Val sum;
+    Val total;
+    for (int part = 0; part < schedule_.keyWarps; ++part) {
+      const Val weight = schedule_.keyWarps > 1 ? weightOf(statistics[part][0], origin(largest)) : kernel_.f32(1);
+      const Val own = (stagedSums(row, column, lanes) + part * schedule_.queries() * stagingPitch(schedule_.width)).load(lanes);
+      sum = sum ? sum + own * weight : own * weight;
+      total = total ? total + statistics[part][1] * weight : statistics[part][1] * weight;
+    }
+    const Val result = sum * (1 / total);
+    // With no keys at all, the sum of no values is 0.
+    return select(op_.getZeroNanRows() ? total > 0 : kernel_.value(keys_) > 0, result, 0);
+  }
+
+  BlockKernel& kernel_;
+  AttentionSchedule schedule_;
+  ir::AttentionOp op_;
+  Arithmetic arithmetic_;
+  Expr keys_;
+  Val thread_;
+  Val lane_;
+  Val warpQuery_;  // the warp's first, within the block
+  Val keyWarp_;
+  Val queryTile_;
+  Coordinates head_;  // the batch item and the head
+  Val firstQuery_;
+};
+
+}  // namespace
+
+bool canEmit(ir::AttentionOp attention) {
+  const auto fits = [](mlir::Value operand) { return ir::shapeOf(operand)[3].asConstant().value_or(INT64_MAX) <= kWidestHead; };
+  return arithmeticOf(attention) && fits(attention.getKey()) && fits(attention.getValue());
+}
+
+std::vector<Plan> planAttention(const Fusion& fusion, const Hardware& hardware) {
+  auto op = mlir::cast<ir::AttentionOp>(fusion.hero());
+  const Shape& shape = ir::shapeOf(op);
+  const int64_t oneWarpEach = hardware.multiprocessors * kWarpQueries;
+  const std::array samples{oneWarpEach, 2 * oneWarpEach, 6 * oneWarpEach, 16 * oneWarpEach};
+  return planVariants(shape[0] * shape[1] * roundUp(shape[2], kWarpQueries), samples, [&](int64_t allQueries) {
+    const AttentionSchedule schedule = scheduleAttention(op, allQueries, hardware);
+    return Plan{.description = llvm::formatv("attention, {0} queries by {1}x{2} keys", schedule.queries(),
+                                             schedule.keyWarps, schedule.warpKeys),
+                .blocks = ir::product(gridOf(shape, schedule)),
+                .threads = schedule.threads(),
+                .emit = [=](BlockKernel& kernel) { AttentionEmitter(kernel, schedule).emit(); },
+                .sharedBytes = schedule.sharedBytes()};
+  });
+}
+
+}  // namespace planish::cuda

@@ -1,0 +1,13 @@
+// The kernels that use tensor cores. Their operands are as gpu::layOutOperands leaves them.
+#pragma once
+
+#include "targets/gpu/operands.h"
+
+namespace planish::cuda {
+
+std::vector<gpu::Plan> planProduct(const gpu::Fusion& fusion, const gpu::Hardware& hardware);
+
+bool canEmit(ir::AttentionOp attention);
+std::vector<gpu::Plan> planAttention(const gpu::Fusion& fusion, const gpu::Hardware& hardware);
+
+}  // namespace planish::cuda

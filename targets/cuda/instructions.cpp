@@ -1,0 +1,170 @@
+#include "targets/cuda/instructions.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/FormatVariadic.h>
+
+namespace planish::cuda {
+namespace {
+
+using Types = llvm::SmallVector<mlir::Type>;
+
+std::string constraintFor(mlir::Type type) { return type.isF32() ? "f" : type.isInteger(32) ? "r" : "l"; }
+
+// With `updates`, the first arguments are the registers of the results.
+Vals emit(Code& code, const std::string& text, const Vals& arguments, llvm::ArrayRef<mlir::Type> results,
+          bool isOrdered, bool updates = false) {
+  std::vector<std::string> constraints;
+  for (const mlir::Type type : results) constraints.push_back("=" + constraintFor(type));
+  for (const auto [i, argument] : llvm::enumerate(arguments))
+    constraints.push_back(updates && i < results.size() ? std::to_string(i) : constraintFor(argument.type()));
+  if (isOrdered) constraints.emplace_back("~{memory}");
+  return code.assembly(text, llvm::join(constraints, ","), results, arguments, isOrdered);
+}
+
+// "{$2, $3}".
+std::string operandList(size_t first, size_t count) {
+  std::string text;
+  for (size_t i = first; i < first + count; ++i) text += (i == first ? "{$" : ", $") + std::to_string(i);
+  return text + "}";
+}
+
+std::string nameOf(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::f16 ? "f16" : arithmetic == Arithmetic::bf16 ? "bf16" : "tf32";
+}
+
+Vals multiplyOnce(Arithmetic arithmetic, const Vals& left, const Vals& right, const Vals& sums) {
+  Code& code = sums[0].code();
+  Vals arguments = left;
+  llvm::append_range(arguments, right);
+  llvm::append_range(arguments, sums);
+  const std::string text = llvm::formatv("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {5};",
+                                         2 * chunkElements(arithmetic), nameOf(arithmetic), operandList(0, 4),
+                                         operandList(4, 4), operandList(8, 2), operandList(10, 4));
+  return emit(code, text, arguments, Types(4, code.f32Type()), false);
+}
+
+}  // namespace
+
+Vals ptx(Code& code, const std::string& text, const Vals& arguments, llvm::ArrayRef<mlir::Type> results) {
+  return emit(code, text, arguments, results, true);
+}
+
+Val sharedAddress(const Pointer& pointer) {
+  Code& code = pointer.address().code();
+  return code.make<mlir::LLVM::PtrToIntOp>(code.integerType(32), pointer.address().mlir());
+}
+
+void startCopy(Val to, const gpu::Chunk& from) {
+  ptx(to.code(), "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+      {to, from.address.address(), select(from.exists, to.like(gpu::kChunkBytes), 0)});
+}
+
+void awaitCopies(Code& code) { ptx(code, "cp.async.wait_all;"); }
+
+void prefetchToCache(const Pointer& from, Val bytes) {
+  ptx(bytes.code(), "cp.async.bulk.prefetch.L2.global [$0], $1;", {from.address(), bytes});
+}
+
+void Barrier::initialize(int arrivals) const {
+  ptx(address_.code(), "mbarrier.init.shared.b64 [$0], $1;", {address_, address_.like(arrivals)});
+}
+
+void Barrier::arrive() const { ptx(address_.code(), "mbarrier.arrive.shared.b64 _, [$0];", {address_}); }
+
+void Barrier::arriveExpecting(Val bytes) const {
+  ptx(address_.code(), "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;", {address_, bytes});
+}
+
+void Barrier::arriveAfterCopies() const {
+  ptx(address_.code(), "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", {address_});
+}
+
+void Barrier::startBulkCopy(Val to, const Pointer& from, Val bytes) const {
+  arriveExpecting(bytes);
+  ptx(to.code(), "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];",
+      {to, from.address(), bytes, address_});
+}
+
+void Barrier::sendPair(Val rank, Val to, int offset, Val first, Val second) const {
+  const auto remote = [&](Val address) {
+    return emit(to.code(), "mapa.shared::cluster.u32 $0, $1, $2;", {address, rank}, {to.type()}, false)[0];
+  };
+  ptx(to.code(), "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [$0], {$1, $2}, [$3];",
+      {remote(to) + offset, first, second, remote(address_)});
+}
+
+void Barrier::await(Val phase, bool sleeps) const {
+  ptx(phase.code(),
+      std::string("{ .reg .pred done; again: mbarrier.") + (sleeps ? "try_wait" : "test_wait") +
+          ".parity.shared.b64 done, [$0], $1; @!done bra again; }",
+      {address_, phase & 1});
+}
+
+Vals loadMatrices(Val address, bool transposed) {
+  return ptx(address.code(),
+             std::string("ldmatrix.sync.aligned.m8n8.x4") + (transposed ? ".trans" : "") + ".shared.b16 " +
+                 operandList(0, 4) + ", [$4];",
+             {address}, Types(4, address.type()));
+}
+
+Val packPair(Arithmetic arithmetic, Val first, Val second) {
+  Code& code = first.code();
+  return emit(code, "cvt.rn." + nameOf(arithmetic) + "x2.f32 $0, $2, $1;", {first, second}, {code.integerType(32)},
+              false)[0];
+}
+
+Fragment::Fragment(Arithmetic arithmetic, std::span<const Val> registers) : high(registers.begin(), registers.end()) {
+  // Tensor cores cut off the 13 bits that tf32 lacks, which would shrink every product.
+  constexpr int kDroppedBits = 0x1FFF;
+  for (Val& bits : high) {
+    Code& code = bits.code();
+    const auto real = [&](Val x) { return bitcast(x, code.f32Type()); };
+    if (arithmetic == Arithmetic::tf32) {
+      bits = emit(code, "cvt.rna.tf32.f32 $0, $1;", {real(bits)}, {bits.type()}, false)[0];
+    } else if (arithmetic == Arithmetic::splitTf32) {
+      low.push_back(bitcast(real(bits) - real(bits & ~kDroppedBits), bits.type()) + (kDroppedBits + 1) / 2);
+      bits = bits & ~kDroppedBits;
+    }
+  }
+}
+
+void multiplyAdd(Arithmetic arithmetic, const Fragment& left, const Fragment& right, std::span<Val> sums) {
+  if (arithmetic != Arithmetic::splitTf32) {
+    llvm::copy(multiplyOnce(arithmetic, left.high, right.high, {sums.begin(), sums.end()}), sums.begin());
+    return;
+  }
+  // Tensor cores round their sums toward zero, so the long sum is kept outside them.
+  Vals part = multiplyOnce(arithmetic, left.low, right.high, Vals(4, sums[0].like(0)));
+  part = multiplyOnce(arithmetic, left.high, right.low, part);
+  part = multiplyOnce(arithmetic, left.high, right.high, part);
+  for (const auto [sum, term] : llvm::zip(sums, part)) sum = sum + term;
+}
+
+Vals startGroupProduct(Arithmetic arithmetic, Val left, Val right, const Vals& sums) {
+  Code& code = left.code();
+  // Counted in chunks: the address, from one 8x8 matrix to the next along K, and from 8 rows to the next.
+  const auto describe = [&](Val address, int64_t alongDepth, bool isSwizzled) {
+    constexpr int64_t kAlongRows = 8 * gpu::kStepChunks;
+    const int64_t fields = alongDepth << 16 | kAlongRows << 32 | (isSwizzled ? int64_t{1} << 62 : 0);
+    return convertUnsigned(shiftRightUnsigned(address & 0x3FFFF, 4), code.integerType(64)) + fields;
+  };
+  const size_t count = sums.size();
+  Vals arguments = sums;
+  std::string text = "wgmma.fence.sync.aligned;\n";
+  for (int chunk = 0; chunk < gpu::kStepChunks; chunk += 2) {
+    const size_t next = count + arguments.size();
+    text += llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, ${3}, ${4}, 1, 1, 1, 0, 0;\n",
+                          2 * count, nameOf(arithmetic), operandList(0, count), next, next + 1);
+    arguments.push_back(describe(left, 1, true) + chunk);
+    arguments.push_back(describe(right, gpu::kPackedColumns, false) + chunk * gpu::kPackedColumns);
+  }
+  text += "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 1;";
+  return emit(code, text, arguments, Types(count, code.f32Type()), true, true);
+}
+
+Vals awaitGroupProducts(const Vals& sums) {
+  Code& code = sums[0].code();
+  return emit(code, "wgmma.wait_group.sync.aligned 0;", sums, Types(sums.size(), code.f32Type()), true, true);
+}
+
+}  // namespace planish::cuda

@@ -1,0 +1,73 @@
+// The PTX instructions that LLVM does not choose by itself. Addresses in shared memory are 32-bit integers.
+#pragma once
+
+#include "targets/gpu/operands.h"
+
+namespace planish::cuda {
+
+using codegen::Code;
+using codegen::Pointer;
+using codegen::Val;
+using codegen::Vals;
+using gpu::Arithmetic;
+
+// Writes `text`, with $0, $1, ... for the results and then for the arguments. It stays in order with all accesses
+// to memory.
+Vals ptx(Code& code, const std::string& text, const Vals& arguments = {}, llvm::ArrayRef<mlir::Type> results = {});
+
+Val sharedAddress(const Pointer& pointer);
+
+// ---- Copies from global to shared memory that go on in the background
+
+void startCopy(Val to, const gpu::Chunk& from);
+void awaitCopies(Code& code);
+void prefetchToCache(const Pointer& from, Val bytes);
+
+// A barrier in shared memory. A phase ends when all have arrived, and all bytes that were announced have too.
+class Barrier {
+ public:
+  explicit Barrier(Val address) : address_(address) {}
+
+  Barrier operator[](Val index) const { return Barrier(address_ + index * 8); }
+  // For the threads of the cluster and its copies, once a barrier of the block or cluster has followed.
+  void initialize(int arrivals) const;
+  void arrive() const;
+  void arriveExpecting(Val bytes) const;
+  // Arrives when this thread's copies so far are done.
+  void arriveAfterCopies() const;
+  // Arrives, and announces the bytes of a copy that it starts.
+  void startBulkCopy(Val to, const Pointer& from, Val bytes) const;
+  // Stores two floats in the cluster's block `rank`, and counts their bytes at this barrier's twin there.
+  void sendPair(Val rank, Val to, int offset, Val first, Val second) const;
+  // Phases count from 0. Hardware before sm_90 cannot sleep on a barrier.
+  void await(Val phase, bool sleeps) const;
+
+ private:
+  Val address_;
+};
+
+// ---- Tensor cores
+//
+// A warp holds a 16x8 tile of sums as four floats in each thread: with g = lane / 4 and t = lane % 4, those at
+// (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). One instruction takes two chunks along K.
+
+// Four matrices of 8 chunks. Each lane gives the address of chunk `lane % 8` of matrix `lane / 8`.
+Vals loadMatrices(Val address, bool transposed = false);
+// Two floats as one register of half-precision numbers.
+Val packPair(Arithmetic arithmetic, Val first, Val second);
+
+// A warp's part of an operand: four registers on the left, two on the right.
+struct Fragment {
+  Fragment(Arithmetic arithmetic, std::span<const Val> registers);
+
+  Vals high;
+  Vals low;  // what a split operand's `high` leaves over
+};
+void multiplyAdd(Arithmetic arithmetic, const Fragment& left, const Fragment& right, std::span<Val> sums);
+
+// Four warps start to add the product of one step to `sums`, a row of tiles in each, and wait for the step before.
+// The left side is 64 rows with each chunk at `chunk ^ row % 8`, and the right side is packed.
+Vals startGroupProduct(Arithmetic arithmetic, Val left, Val right, const Vals& sums);
+Vals awaitGroupProducts(const Vals& sums);
+
+}  // namespace planish::cuda

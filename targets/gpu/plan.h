@@ -1,0 +1,80 @@
+// A GPU kernel before its code is made: how it is launched, for which sizes, and how to emit its body.
+#pragma once
+
+#include "targets/common/elements.h"
+#include "targets/gpu/hardware.h"
+
+namespace planish::gpu {
+
+using codegen::Elements;
+using codegen::Fusion;
+using codegen::Lanes;
+using codegen::Pointer;
+using codegen::Val;
+using codegen::Vals;
+using ir::Coordinates;
+using ir::Expr;
+using ir::Shape;
+
+// The widest load or store of one thread, which is also what every buffer is aligned to.
+inline constexpr int kChunkBytes = 16;
+// What schedules assume of a size that is known only at run time.
+inline constexpr int64_t kTypicalSize = 128;
+
+constexpr int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The code of one thread in a one-dimensional grid of one-dimensional blocks.
+class BlockKernel : public codegen::Kernel {
+ public:
+  using Kernel::Kernel;
+
+  // Both are 32 bits wide.
+  virtual Val thread() = 0;
+  virtual Val block() = 0;
+  virtual void barrier() = 0;
+  virtual Pointer shared(mlir::Type element, int64_t byteOffset) = 0;
+  // The 32-bit `word` of the warp's thread whose number differs from this one's in the bits of `distance`.
+  virtual Val exchange(Val word, int distance) = 0;
+  // Until this returns, only constants and sizes may be read, and nothing may be written.
+  virtual void awaitInputs() = 0;
+
+  bool avoidsBranches() const override { return true; }
+
+  Val index(Val value) { return convertUnsigned(value, indexType()); }
+  // An index for `position`, or for the last one of `extent` if it is beyond that.
+  Expr bindClamped(Val position, const Expr& extent) {
+    return bind(min(index(position), value(extent - 1)), extent);
+  }
+};
+
+struct Plan {
+  std::string description;
+  Expr blocks;
+  int threads;
+  std::function<void(BlockKernel&)> emit;
+  int sharedBytes = 0;
+  int cluster = 1;
+  // Registers are held to what lets this many blocks share a multiprocessor.
+  int residentBlocks = 1;
+  int indexBits = 32;
+  // 1 at the sizes that it is launched for, else 0.
+  Expr applies = 1;
+};
+
+// Plans for the sizes that `work` may take. `planFor` gets each of `samples` in rising order, or `work` itself if
+// that is a constant. At run time the plan of the nearest sample applies.
+std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> samples,
+                               const std::function<Plan(int64_t)>& planFor);
+
+// Leaves `plans` only the sizes at which 32-bit indices are enough, and gives the last a twin for the others.
+void coverLargeSizes(const Fusion& fusion, std::vector<Plan>& plans);
+
+// The most elements of `storage`, up to 8, that one access can hold and that divide `extent`.
+int lanesDividing(const Expr& extent, DType storage);
+
+// Starts the loads that reading `tensor` at `at` needs, of constants or of the other inputs, so that they are
+// under way long before `elements` is asked for the value.
+enum class Inputs : uint8_t { constants, others };
+void preload(Elements& elements, const Fusion& fusion, mlir::Value tensor, const Coordinates& at, Inputs which);
+
+}  // namespace planish::gpu

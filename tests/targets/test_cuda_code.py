@@ -1,0 +1,66 @@
+"""The PTX that the CUDA target writes. None of this needs a GPU."""
+
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+from cuda_cases import CASES
+
+import planish
+
+PTXAS = shutil.which("ptxas") or Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin/ptxas")
+
+
+def listings(folder, case, target, precision):
+    model = CASES[case].write(folder / "model.onnx")
+    planish.compile_to_file(model, folder / "model.pln", targets=target, precision=precision, dump=folder)
+    files = sorted(folder.rglob("*.ptx"))
+    assert files
+    return files
+
+
+def ptx_of(folder, case, target, precision):
+    return "".join(file.read_text() for file in listings(folder, case, target, precision))
+
+
+@pytest.mark.parametrize(("target", "precision"), [("cuda:sm_80", "f32"), ("cuda:sm_90", "f16")])
+@pytest.mark.parametrize("case", CASES)
+def test_ptxas_accepts_it(tmp_path, case, target, precision):
+    for file in listings(tmp_path, case, target, precision):
+        architecture = file.read_text().split(".target ")[1].split()[0]
+        command = [PTXAS, "-arch", architecture, file, "-o", tmp_path / "kernel.cubin"]
+        result = subprocess.run(command, capture_output=True, text=True)
+        # It also speaks up when it has to serialise wgmma.
+        assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("case", "target", "precision", "instructions"),
+    [
+        ("window", "sm_80", "f16", ["m16n8k16.row.col.f32.f16.f16.f32", "cp.async.cg", "ldmatrix"]),
+        ("window", "sm_86", "bf16", ["m16n8k16.row.col.f32.bf16.bf16.f32"]),
+        ("one_tile", "sm_80", "f32", ["m16n8k8.row.col.f32.tf32.tf32.f32"]),
+        ("one_tile", "sm_80", "tf32", ["cvt.rna.tf32.f32"]),
+        ("one_tile", "sm_90", "bf16", ["k16.f32.bf16.bf16", "cp.async.bulk", "griddepcontrol.wait"]),
+        ("deep", "sm_90", "f16", ["wgmma.mma_async", ".reqnctapercluster", "st.async"]),
+        ("attention", "sm_80", "f16", ["x4.trans", "ex2.approx"]),
+        ("rows", "sm_80", "f32", ["ld.global.v4", "st.global.v4", "shfl.sync"]),
+    ],
+)
+def test_it_uses_the_hardware(tmp_path, case, target, precision, instructions):
+    ptx = ptx_of(tmp_path, case, f"cuda:{target}", precision)
+    assert [instruction for instruction in instructions if instruction not in ptx] == []
+
+
+def test_hopper_code_comes_with_code_for_later_gpus(tmp_path):
+    ptx = ptx_of(tmp_path, "one_tile", "cuda:sm_90", "f16")
+    assert ".target sm_90a\n" in ptx
+    assert ".target sm_90\n" in ptx
+
+
+@pytest.mark.parametrize("name", ["cuda:sm_75", "cuda:sm_", "cuda:hopper", "cuda:sm_90x"])
+def test_an_unknown_architecture_is_named(tmp_path, name):
+    with pytest.raises(planish.Error, match=f"'{name}'.*sm_80"):
+        listings(tmp_path, "map", name, "f32")

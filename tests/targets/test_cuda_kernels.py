@@ -1,0 +1,38 @@
+"""Each kind of CUDA code that this machine's GPU can run, against ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from cuda_cases import CASES, SWEEPS
+
+import planish
+
+pytestmark = pytest.mark.skipif("cuda:0" not in planish.devices(), reason="there is no CUDA device")
+
+TOLERANCES = {"f32": 2e-6, "tf32": 1e-3, "f16": 2e-3, "bf16": 1e-2}
+SETTINGS = [
+    *[("cuda", precision) for precision in TOLERANCES],
+    ("cuda:sm_80", "f32"),
+    ("cuda:sm_80", "f16"),
+    ("cuda:sm_100", "f16"),
+]
+
+
+@pytest.mark.parametrize(
+    ("case", "target", "precision"),
+    [(case, *setting) for case in CASES for setting in (SETTINGS[:1] if case in SWEEPS else SETTINGS)],
+)
+def test_it_agrees_and_repeats(tmp_path, case, target, precision):
+    model = CASES[case].write(tmp_path / "model.onnx")
+    try:
+        program = planish.compile(model, "cuda", targets=target, precision=precision)
+    except planish.Error as error:
+        if "needs at least" not in str(error):
+            raise
+        pytest.skip(str(error))
+    reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    for feeds in CASES[case].feeds():
+        (expected,), actual = reference.run(None, feeds), program.run(feeds)["y"]
+        assert actual.shape == expected.shape
+        assert np.linalg.norm(actual - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
+        np.testing.assert_array_equal(program.run(feeds)["y"], actual)
