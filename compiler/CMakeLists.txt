@@ -4,7 +4,7 @@ planish_component(artifact_writer SOURCES artifact_writer.cpp USES planish_runti
 planish_component(
   compiler MLIR
   SOURCES constant_folder.cpp kernel_set.cpp pipeline.cpp program_builder.cpp size_table.cpp stages.cpp
-  USES planish_artifact_writer planish_cpu planish_onnx)
+  USES planish_artifact_writer planish_cpu planish_cuda planish_onnx)
 
 planish_shared_library(planish api.cpp)
 target_link_libraries(planish PRIVATE planish_compiler)

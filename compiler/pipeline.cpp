@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cpu/cpu_target.h"
+#include "targets/cuda/cuda_target.h"
 
 namespace planish {
 namespace {
@@ -22,6 +23,8 @@ Targets makeTargets(const std::vector<std::string>& names) {
     const std::string family = name.substr(0, name.find(':'));
     if (family == "cpu")
       targets.push_back(cpu::makeTarget(name));
+    else if (family == "cuda")
+      std::ranges::move(cuda::makeTargets(name), std::back_inserter(targets));
     else
       fail("unknown target '", name, "'. Targets start with cpu or cuda");
   }

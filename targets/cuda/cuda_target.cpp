@@ -31,11 +31,27 @@ struct Architecture {
 
 // Code that runs on later GPUs keeps to the shared memory of the smallest of them.
 constexpr int kPortableSharedBytes = 99 * 1024;
-constexpr Architecture kHopper{"sm_90a", "+ptx81", 90, 90,
-                               {.multiprocessors = 132, .sharedBytes = 227 * 1024, .maxCluster = 8, .launchesEarly = true, .hasBulkCopies = true, .hasGroupProducts = true}};
-constexpr Architecture kFromHopper{"sm_90", "+ptx81", 90, 0,
-                                   {.multiprocessors = 132, .sharedBytes = kPortableSharedBytes, .maxCluster = 8, .launchesEarly = true, .hasBulkCopies = true}};
-constexpr Architecture kFromAmpere{"sm_80", "+ptx78", 80, 0, {.multiprocessors = 108, .sharedBytes = kPortableSharedBytes}};
+constexpr Architecture kHopper{"sm_90a",
+                               "+ptx81",
+                               90,
+                               90,
+                               {.multiprocessors = 132,
+                                .sharedBytes = 227 * 1024,
+                                .maxCluster = 8,
+                                .launchesEarly = true,
+                                .hasBulkCopies = true,
+                                .hasGroupProducts = true}};
+constexpr Architecture kFromHopper{"sm_90",
+                                   "+ptx81",
+                                   90,
+                                   0,
+                                   {.multiprocessors = 132,
+                                    .sharedBytes = kPortableSharedBytes,
+                                    .maxCluster = 8,
+                                    .launchesEarly = true,
+                                    .hasBulkCopies = true}};
+constexpr Architecture kFromAmpere{
+    "sm_80", "+ptx78", 80, 0, {.multiprocessors = 108, .sharedBytes = kPortableSharedBytes}};
 
 class PtxKernel final : public gpu::BlockKernel {
  public:
@@ -46,11 +62,13 @@ class PtxKernel final : public gpu::BlockKernel {
   Val block() override { return call("llvm.nvvm.read.ptx.sreg.ctaid.x", integerType(32), {}); }
   void barrier() override { ptx(*this, "bar.sync 0;"); }
   Pointer shared(mlir::Type element, int64_t byteOffset) override {
-    const Pointer start(make<LLVM::AddressOfOp>(pointerType(kSharedSpace), kSharedSymbol), element, kSharedAlignment);
+    const Pointer start(make<LLVM::AddressOfOp>(pointerType(kSharedSpace), kSharedSymbol), element,
+                        kSharedAlignment);
     return start + byteOffset / start.elementBytes();
   }
   Val exchange(Val word, int distance) override {
-    return ptx(*this, "shfl.sync.bfly.b32 $0, $1, " + std::to_string(distance) + ", 31, -1;", {word}, {word.type()})[0];
+    return ptx(*this, "shfl.sync.bfly.b32 $0, $1, " + std::to_string(distance) + ", 31, -1;", {word},
+               {word.type()})[0];
   }
   void awaitInputs() override {
     if (launchesEarly_) ptx(*this, "griddepcontrol.wait;");
@@ -77,19 +95,20 @@ void markAsKernel(llvm::Function& function, const gpu::Plan& plan) {
   for (llvm::Instruction& instruction : llvm::instructions(function)) {
     // ptxas would move such loads down past the waits that they are meant to overlap.
     instruction.setMetadata(llvm::LLVMContext::MD_invariant_load, nullptr);
-    if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction); call && call->isInlineAsm()) call->setConvergent();
+    if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction); call && call->isInlineAsm())
+      call->setConvergent();
   }
 }
 
 class CudaTarget final : public codegen::Target {
  public:
-  CudaTarget(std::string name, const Architecture& architecture) : name_(std::move(name)), architecture_(architecture) {
+  explicit CudaTarget(const Architecture& architecture) : architecture_(architecture) {
     if (!gpu::knob("EARLY", 1)) architecture_.hardware.launchesEarly = false;
   }
 
   codegen::Requirements requirements() const override {
     return {.device = codegen::Requirements::Device::cuda,
-            .name = name_,
+            .name = toText("cuda:", architecture_.processor),
             .listingExtension = "ptx",
             .minCapability = architecture_.minCapability,
             .maxCapability = architecture_.maxCapability};
@@ -99,7 +118,8 @@ class CudaTarget final : public codegen::Target {
   bool emitsAttention(ir::AttentionOp attention) const override { return canEmit(attention); }
   void chooseLayouts(ir::Graph& graph) const override { gpu::layOutOperands(graph); }
 
-  codegen::CompiledFusion compile(const gpu::Fusion& fusion, const std::string& name, bool wantsListing) const override {
+  codegen::CompiledFusion compile(const gpu::Fusion& fusion, const std::string& name,
+                                  bool wantsListing) const override {
     std::vector<gpu::Plan> plans = plansFor(fusion);
     gpu::coverLargeSizes(fusion, plans);
     const mlir::OwningOpRef<mlir::ModuleOp> module = makeModule(fusion.op().getContext());
@@ -141,12 +161,14 @@ class CudaTarget final : public codegen::Target {
     Code code(context);
     mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(code.location());
     code.builder().setInsertionPointToEnd(module->getBody());
-    code.create<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(code.integerType(8), 0), false, LLVM::Linkage::External,
-                                kSharedSymbol, mlir::Attribute(), kSharedAlignment, kSharedSpace);
+    code.create<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(code.integerType(8), 0), false,
+                                LLVM::Linkage::External, kSharedSymbol, mlir::Attribute(), kSharedAlignment,
+                                kSharedSpace);
     return module;
   }
 
-  void define(mlir::ModuleOp module, const std::string& symbol, const gpu::Fusion& fusion, const gpu::Plan& plan) const {
+  void define(mlir::ModuleOp module, const std::string& symbol, const gpu::Fusion& fusion,
+              const gpu::Plan& plan) const {
     const bool launchesEarly = architecture_.hardware.launchesEarly;
     PtxKernel kernel(fusion, plan.indexBits, launchesEarly);
     const size_t buffers = fusion.body().getNumArguments() + 1;
@@ -162,27 +184,34 @@ class CudaTarget final : public codegen::Target {
     });
   }
 
-  std::string name_;
   Architecture architecture_;
 };
+
+int capabilityOf(const std::string& name) {
+  if (name == "cuda") return kFromAmpere.minCapability;
+  if (name == toText("cuda:", kHopper.processor)) return kHopper.minCapability;
+  llvm::StringRef number = name;
+  int capability = 0;
+  if (!number.consume_front("cuda:sm_") || number.getAsInteger(10, capability) ||
+      capability < kFromAmpere.minCapability)
+    fail("unknown target '", name, "'. CUDA targets are cuda, and cuda:sm_80 or later, such as cuda:sm_90");
+  return capability;
+}
 
 }  // namespace
 
 std::vector<std::unique_ptr<codegen::Target>> makeTargets(const std::string& name) {
   const std::optional<CudaDeviceInfo> device = name == "cuda" ? cudaDeviceInfo(0) : std::nullopt;
-  int capability = device ? std::max(device->capability, kFromAmpere.minCapability) : kFromAmpere.minCapability;
-  if (llvm::StringRef number = name; name != "cuda" && (!number.consume_front("cuda:sm_") ||
-                                                        number.getAsInteger(10, capability) || capability < kFromAmpere.minCapability))
-    fail("unknown target '", name, "': CUDA targets are 'cuda', and 'cuda:sm_80' or later, such as 'cuda:sm_90'");
-
   std::vector<std::unique_ptr<codegen::Target>> targets;
   const auto add = [&](Architecture architecture) {
     if (device) architecture.hardware.multiprocessors = device->multiprocessors;
-    targets.push_back(std::make_unique<CudaTarget>("cuda:sm_" + std::to_string(capability), architecture));
+    targets.push_back(std::make_unique<CudaTarget>(architecture));
   };
+  const int capability = device ? device->capability : capabilityOf(name);
   if (capability == kHopper.minCapability) add(kHopper);
-  // Code for this machine's GPU needs no fallback.
-  if (targets.empty() || !device) add(capability >= kFromHopper.minCapability ? kFromHopper : kFromAmpere);
+  // Code for this machine's GPU, or for sm_90a by name, needs no fallback.
+  if (targets.empty() || !(device || name.ends_with(kHopper.processor)))
+    add(capability >= kFromHopper.minCapability ? kFromHopper : kFromAmpere);
   return targets;
 }
 

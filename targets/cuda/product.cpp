@@ -1,5 +1,6 @@
-// A contraction on tensor cores. Loading warps fill a ring of steps in shared memory and multiplying warps empty
-// it. The sums then pass through shared memory, where those of a cluster's blocks meet, to the epilogue.
+// A contraction on tensor cores. Loading warps fill a ring of steps in shared memory and multiplying warps
+// empty it. The sums then pass through shared memory, where those of a cluster's blocks meet, to the
+// epilogue.
 #include "targets/cuda/emitters.h"
 #include "targets/cuda/instructions.h"
 #include "targets/gpu/product_schedule.h"
@@ -9,8 +10,6 @@ namespace planish::cuda {
 namespace {
 
 using namespace gpu;
-
-constexpr int kLoaders = ProductSchedule::kLoadingThreads;
 
 // Columns are innermost, so that blocks that run together share rows of the left side.
 Shape gridOf(const Shape& result, const ProductSchedule& schedule) {
@@ -41,7 +40,8 @@ class ProductEmitter {
     rank_ = narrow(kernel.value(block[3]));
     const Expr each = ceilDiv(steps_, schedule.split);
     firstStep_ = kernel.value(block[3] * each);
-    ownSteps_ = narrow(kernel.value(each * schedule.split == steps_ ? each : max(min(each, steps_ - block[3] * each), 0)));
+    ownSteps_ = narrow(
+        kernel.value(each * schedule.split == steps_ ? each : max(min(each, steps_ - block[3] * each), 0)));
     wraps_ = !ir::provablyAtMost(each, schedule.stages);
     const Expr packedColumns = roundUp(shape_[2], kPackedColumns);
     rightBytes_ = narrow(kernel.value(min(packedColumns - firstColumn_, schedule.columns))) * kStepBytes;
@@ -53,13 +53,18 @@ class ProductEmitter {
     prepareBarriers(finishedRows);
     const Val firstRow = firstRow_ + kernel_.index(firstFinished);
     TileFinisher finisher(kernel_,
-                          {{batch_}, firstRow, firstRow + kernel_.index(finishedRows), kernel_.value(firstColumn_),
-                           schedule_.finishedRows(), schedule_.columns},
+                          {{batch_},
+                           firstRow,
+                           firstRow + kernel_.index(finishedRows),
+                           kernel_.value(firstColumn_),
+                           schedule_.finishedRows(),
+                           schedule_.columns},
                           thread_, schedule_.threads());
     finisher.preload(Inputs::constants);
 
     // Read from one lane, so that ptxas knows that a warp agrees on it.
-    const Val warp = ptx(kernel_, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {thread_ >> 5}, {thread_.type()})[0];
+    const Val warp =
+        ptx(kernel_, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {thread_ >> 5}, {thread_.type()})[0];
     const Val multiplies = warp < schedule_.multiplyingWarps();
     kernel_.ifThen(~multiplies, [&] { load(thread_ - schedule_.multiplyingWarps() * kWarp); });
     kernel_.awaitInputs();
@@ -89,14 +94,15 @@ class ProductEmitter {
   bool copiesRightAhead() { return hardware_.hasBulkCopies && hasConstantRight(); }
 
   Pointer rightSource(Val step) {
-    const Expr depth = kernel_.bind(firstStep_ + kernel_.index(step), steps_) * kStepChunks * chunkElements(arithmetic_);
+    const Expr depth =
+        kernel_.bind(firstStep_ + kernel_.index(step), steps_) * kStepChunks * chunkElements(arithmetic_);
     return chunkAt(kernel_, op_.getRhs(), {batch_, depth, firstColumn_}, {}).address;
   }
 
   // Weights do not depend on the kernel before this one, so their first steps are asked for right away.
   void prepareBarriers(Val finishedRows) {
     kernel_.ifThen(thread_ < schedule_.stages, [&] {
-      filled_[thread_].initialize(kLoaders + (hardware_.hasBulkCopies ? 1 : 0));
+      filled_[thread_].initialize(schedule_.loadingThreads + (hardware_.hasBulkCopies ? 1 : 0));
       if (wraps_) emptied_[thread_].initialize(schedule_.multiplyingWarps());
       if (schedule_.split > 1) {
         kernel_.ifThen(equal(thread_, 0), [&] {
@@ -108,24 +114,26 @@ class ProductEmitter {
       if (hardware_.hasBulkCopies) ptx(kernel_, "fence.proxy.async.shared::cta;");
     });
     if (copiesRightAhead()) {
-      kernel_.ifThen(thread_ < min(ownSteps_, schedule_.stages),
-                     [&] { filled_[thread_].startBulkCopy(rightTile(thread_), rightSource(thread_), rightBytes_); });
+      kernel_.ifThen(thread_ < min(ownSteps_, schedule_.stages), [&] {
+        filled_[thread_].startBulkCopy(rightTile(thread_), rightSource(thread_), rightBytes_);
+      });
       const Val later = thread_ - kWarp + schedule_.stages;
       if (wraps_ && knob("L2", 1))
         kernel_.ifThen((thread_ >= kWarp) & (later < ownSteps_) & equal(firstRow_, 0),
                        [&] { prefetchToCache(rightSource(later), rightBytes_); });
     }
     kernel_.barrier();
-    if (schedule_.split > 1) ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
+    if (schedule_.split > 1)
+      ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
   }
 
   void load(Val loader) {
-    constexpr int kRowsAtOnce = kLoaders / kStepChunks;
+    const int rowsAtOnce = schedule_.loadingThreads / kStepChunks;
     const Val ownRow = divideUnsigned(loader, kStepChunks);
     const Val ownChunk = loader & (kStepChunks - 1);
     const Val place = ownRow * kStepBytes + (ownChunk ^ (ownRow & 7)) * kChunkBytes;
     std::vector<std::pair<Expr, Val>> rows;
-    for (int first = 0; first < schedule_.rows; first += kRowsAtOnce) {
+    for (int first = 0; first < schedule_.rows; first += rowsAtOnce) {
       const Val row = firstRow_ + kernel_.index(ownRow + first);
       rows.emplace_back(kernel_.bind(row, shape_[1]), row < kernel_.value(shape_[1]));
     }
@@ -142,7 +150,7 @@ class ProductEmitter {
       kernel_.ifThen(equal(step, 0), [&] { kernel_.awaitInputs(); });
       if (wraps_) kernel_.ifThen(step >= schedule_.stages, [&] { await(emptied_[slot], lapOf(step) - 1); });
       for (const auto [i, source] : llvm::enumerate(sources))
-        startCopy(leftTile(slot) + place + i * kRowsAtOnce * kStepBytes, source);
+        startCopy(leftTile(slot) + place + i * rowsAtOnce * kStepBytes, source);
       loadRight(loader, step, slot);
       filled_[slot].arriveAfterCopies();
     });
@@ -151,7 +159,7 @@ class ProductEmitter {
   void loadRight(Val loader, Val step, Val slot) {
     if (!hardware_.hasBulkCopies) {
       const Pointer source = rightSource(step);
-      for (int first = 0; first < schedule_.columns * kStepChunks; first += kLoaders) {
+      for (int first = 0; first < schedule_.columns * kStepChunks; first += schedule_.loadingThreads) {
         const Val chunk = loader + first;
         startCopy(rightTile(slot) + chunk * kChunkBytes,
                   {source + chunk * chunkElements(arithmetic_), chunk * kChunkBytes < rightBytes_});
@@ -162,9 +170,13 @@ class ProductEmitter {
     }
   }
 
-  Val firstRowOf(Val warp) const { return remainderUnsigned(warp, schedule_.rows / schedule_.warpRows) * schedule_.warpRows; }
+  Val firstRowOf(Val warp) const {
+    return remainderUnsigned(warp, schedule_.rows / schedule_.warpRows) * schedule_.warpRows;
+  }
   Val firstColumnOf(Val warp) const {
-    return schedule_.warpColumns == schedule_.columns ? warp.like(0) : divideUnsigned(warp, schedule_.rows / schedule_.warpRows) * schedule_.warpColumns;
+    return schedule_.warpColumns == schedule_.columns
+               ? warp.like(0)
+               : divideUnsigned(warp, schedule_.rows / schedule_.warpRows) * schedule_.warpColumns;
   }
 
   // The warp's sums, tile by tile along its rows.
@@ -176,7 +188,8 @@ class ProductEmitter {
       await(filled_[slot], lapOf(step));
       if (schedule_.usesGroupProducts) {
         if (knob("FENCE", 1)) ptx(kernel_, "fence.proxy.async.shared::cta;");
-        next = startGroupProduct(arithmetic_, leftTile(slot) + (warp >> 2) * (64 * kStepBytes), rightTile(slot), next);
+        next = startGroupProduct(arithmetic_, leftTile(slot) + (warp >> 2) * (64 * kStepBytes),
+                                 rightTile(slot), next);
         if (wraps_) kernel_.ifThen(isFirstLane & (step > 0), [&] { emptied_[slotOf(step - 1)].arrive(); });
       } else {
         multiplyInWarp(warp, slot, next);
@@ -193,7 +206,8 @@ class ProductEmitter {
   void multiplyInWarp(Val warp, Val slot, std::span<Val> sums) {
     const Val lane = thread_ & (kWarp - 1);
     const Val left = leftTile(slot) + (firstRowOf(warp) + (lane & 15)) * kStepBytes;
-    const Val right = rightTile(slot) + (firstColumnOf(warp) + (lane >> 4) * kPackedColumns) * kStepBytes + (lane & 15) * kChunkBytes;
+    const Val right = rightTile(slot) + (firstColumnOf(warp) + (lane >> 4) * kPackedColumns) * kStepBytes +
+                      (lane & 15) * kChunkBytes;
     const int across = schedule_.warpColumns / 8;
     for (int chunk = 0; chunk < kStepChunks; chunk += 2) {
       std::vector<Fragment> columns;
@@ -205,14 +219,16 @@ class ProductEmitter {
       const Val swizzled = left + (((lane >> 4) + chunk) ^ (lane & 7)) * kChunkBytes;
       for (int i = 0; i < schedule_.warpRows / 16; ++i) {
         const Fragment rows(arithmetic_, loadMatrices(swizzled + i * 16 * kStepBytes));
-        for (int j = 0; j < across; ++j) multiplyAdd(arithmetic_, rows, columns[j], sums.subspan((i * across + j) * 4, 4));
+        for (int j = 0; j < across; ++j)
+          multiplyAdd(arithmetic_, rows, columns[j], sums.subspan((i * across + j) * 4, 4));
       }
     }
   }
 
   // Puts each row of sums in the shared memory of the block that finishes it.
   void stage(Val warp, const Vals& sums) {
-    if (schedule_.split == 1) ptx(kernel_, "bar.sync 1, " + std::to_string(schedule_.multiplyingWarps() * kWarp) + ";");
+    if (schedule_.split == 1)
+      ptx(kernel_, "bar.sync 1, " + std::to_string(schedule_.multiplyingWarps() * kWarp) + ";");
     const Val lane = thread_ & (kWarp - 1);
     const Val column = firstColumnOf(warp) + (lane & 3) * 2;
     const int across = schedule_.warpColumns / 8;
@@ -268,10 +284,10 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
   return planVariants(allRows, samples, [&](int64_t rows) {
     const auto guess = [](const Expr& size) { return std::max<int64_t>(size.estimate(kTypicalSize), 1); };
     const int64_t batch = shape[0].isConstant() ? guess(shape[0]) : divideUp(rows, guess(shape[1]));
-    const ProductSizes sizes{batch, divideUp(rows, batch), guess(shape[2]),
-                             guess(depth), depth.isConstant()};
+    const ProductSizes sizes{batch, divideUp(rows, batch), guess(shape[2]), guess(depth), depth.isConstant()};
     const ProductSchedule schedule = scheduleProduct(sizes, *arithmeticOf(op), hardware);
-    return Plan{.description = "product " + ir::str(Shape{shape[0], shape[1], shape[2], depth}) + ", " + schedule.str(),
+    return Plan{.description =
+                    "product " + ir::str(Shape{shape[0], shape[1], shape[2], depth}) + ", " + schedule.str(),
                 .blocks = ir::product(gridOf(shape, schedule)),
                 .threads = schedule.threads(),
                 .emit = [=](BlockKernel& kernel) { ProductEmitter(kernel, schedule, hardware).emit(); },

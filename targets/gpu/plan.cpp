@@ -17,7 +17,8 @@ Expr magnitude(const Expr& e) {
     for (const ir::AtomRef& atom : term.factors) {
       Expr operands;
       for (const Expr& operand : atom->operands) operands = operands + magnitude(operand);
-      const bool isSize = !Expr(atom).hasIndices() && atom->bounds.low >= 0 && operands.constantTerm() < kHuge / 4;
+      const bool isSize =
+          !Expr(atom).hasIndices() && atom->bounds.low >= 0 && operands.constantTerm() < kHuge / 4;
       part = part * (isSize ? Expr(atom) : operands);
     }
     sum = sum + part;
@@ -28,13 +29,16 @@ Expr magnitude(const Expr& e) {
 // A bound on every size, offset and formula in the fusion.
 Expr largestIndex(const Fusion& fusion) {
   std::set<Expr, ir::ExprOrder> bounds;
-  const auto addTensor = [&](mlir::Value tensor) { bounds.insert(magnitude(ir::typeOf(tensor).storedElements())); };
+  const auto addTensor = [&](mlir::Value tensor) {
+    bounds.insert(magnitude(ir::typeOf(tensor).storedElements()));
+  };
   llvm::for_each(fusion.body().getArguments(), addTensor);
   for (mlir::Operation& op : fusion.body()) {
     llvm::for_each(op.getResults(), addTensor);
     for (const mlir::NamedAttribute& attribute : op.getAttrs())
       if (const auto formulas = mlir::dyn_cast<ir::ExprsAttr>(attribute.getValue()))
-        for (const Expr& formula : formulas.value()) bounds.insert(magnitude(formula));
+        for (const Expr& formula : formulas.value())
+          bounds.insert(magnitude(formula.at(ir::indicesOver(ir::shapeOf(op.getResult(0))))));
   }
   return std::accumulate(bounds.begin(), bounds.end(), Expr());
 }
@@ -77,7 +81,8 @@ int lanesDividing(const Expr& extent, DType storage) {
   return static_cast<int>(std::gcd(extent.knownDivisor(), std::min(8, kChunkBytes / byteWidth(storage))));
 }
 
-void preload(Elements& elements, const Fusion& fusion, mlir::Value tensor, const Coordinates& at, Inputs which) {
+void preload(Elements& elements, const Fusion& fusion, mlir::Value tensor, const Coordinates& at,
+             Inputs which) {
   const codegen::Footprint footprint = codegen::footprintOf(tensor, at);
   if (!footprint.padGuards.empty()) return;
   for (const ir::Access& access : footprint.inputs)

@@ -18,7 +18,7 @@ std::vector<ProductSchedule> tilesFor(Arithmetic arithmetic, const Hardware& har
         tiles.push_back({rows, columns, 16, columns, true});
     return tiles;
   }
-  tiles = {{32, 32, 16, 16}, {32, 64, 16, 32}, {64, 32, 16, 32}, {64, 48, 16, 48},
+  tiles = {{32, 32, 16, 16}, {32, 64, 16, 32}, {64, 32, 16, 32},  {64, 48, 16, 48},
            {64, 64, 32, 32}, {64, 96, 16, 48}, {128, 64, 32, 32}, {128, 128, 64, 32}};
   return tiles;
 }
@@ -27,11 +27,18 @@ int64_t stepsOf(ProductSizes sizes, Arithmetic arithmetic) {
   return std::max<int64_t>(divideUp(sizes.depth, kStepChunks * chunkElements(arithmetic)), 1);
 }
 
-// Gives `schedule` the deepest ring that lets `residentBlocks` blocks fit, and says whether that is deep enough.
+// Gives `schedule` the deepest ring that lets `residentBlocks` blocks fit, and says whether that is deep
+// enough.
 bool fitRing(ProductSchedule& schedule, int64_t steps, const Hardware& hardware) {
   const int sums = schedule.warpRows * schedule.warpColumns / kWarp;
-  const int registers = sums + (schedule.usesGroupProducts ? 16 : 64);
-  if (registers * schedule.threads() * schedule.residentBlocks > kRegisters) return false;
+  const int registers = llvm::alignTo(sums + (schedule.usesGroupProducts ? 26 : 64), 8);
+  const auto registersFit = [&] {
+    // Each quarter of a multiprocessor has its own registers.
+    return llvm::alignTo(schedule.threads() * schedule.residentBlocks, 4 * kWarp) * registers <= kRegisters;
+  };
+  schedule.loadingThreads = 4 * kWarp;
+  if (!registersFit()) schedule.loadingThreads = 2 * kWarp;
+  if (!registersFit()) return false;
   const int64_t fewest = std::min<int64_t>(steps, 3);
   for (schedule.stages = std::min<int64_t>(steps, kMostStages); schedule.stages >= fewest; --schedule.stages)
     if (schedule.sharedBytes() <= hardware.sharedBytesAmong(schedule.residentBlocks)) return true;
@@ -39,14 +46,17 @@ bool fitRing(ProductSchedule& schedule, int64_t steps, const Hardware& hardware)
 }
 
 // In clock cycles.
-double cost(const ProductSchedule& schedule, ProductSizes sizes, Arithmetic arithmetic, const Hardware& hardware) {
+double cost(const ProductSchedule& schedule, ProductSizes sizes, Arithmetic arithmetic,
+            const Hardware& hardware) {
   const double steps = divideUp(stepsOf(sizes, arithmetic), schedule.split);
-  const int64_t blocks =
-      sizes.batch * divideUp(sizes.rows, schedule.rows) * divideUp(sizes.columns, schedule.columns) * schedule.split;
+  const int64_t blocks = sizes.batch * divideUp(sizes.rows, schedule.rows) *
+                         divideUp(sizes.columns, schedule.columns) * schedule.split;
   const int64_t turns = divideUp(blocks, hardware.multiprocessors);
   const double area = schedule.rows * schedule.columns;
-  const double multiplying = schedule.usesGroupProducts ? schedule.rows / 16 * std::max(schedule.columns / 2.0, 16 + schedule.columns / 4.0)
-                             : area * (arithmetic == Arithmetic::splitTf32 ? 0.18 : 0.055) + (schedule.rows + schedule.columns);
+  const double multiplying =
+      schedule.usesGroupProducts
+          ? schedule.rows / 16 * std::max(schedule.columns / 2.0, 16 + schedule.columns / 4.0)
+          : area * (arithmetic == Arithmetic::splitTf32 ? 0.18 : 0.055) + (schedule.rows + schedule.columns);
   // A kernel that fits beside its predecessor has its first weights before it starts.
   const bool startsLoaded = hardware.launchesEarly && turns == 1 && schedule.residentBlocks > 1;
   const double lateColumns = schedule.columns * (startsLoaded ? 1.2 - schedule.stages / steps : 1.2);
@@ -62,7 +72,8 @@ double cost(const ProductSchedule& schedule, ProductSizes sizes, Arithmetic arit
 int ProductSchedule::stagingBytes() const { return split * finishedRows() * stagingPitch(columns) * 4; }
 
 std::string ProductSchedule::str() const {
-  return llvm::formatv("{0}x{1} tiles, split {2}, {3} stages, {4} resident", rows, columns, split, stages, residentBlocks);
+  return llvm::formatv("{0}x{1} tiles, split {2}, {3} stages, {4} resident", rows, columns, split, stages,
+                       residentBlocks);
 }
 
 ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const Hardware& hardware) {
@@ -85,7 +96,7 @@ ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const
       }
     }
   }
-  llvm::stable_sort(candidates, llvm::less_first());
+  llvm::sort(candidates, llvm::less_first());
   return candidates[knob("PICK", 0) % candidates.size()].second;
 }
 

@@ -14,10 +14,8 @@ struct ProductSizes {
   bool isDepthFixed = true;
 };
 
-// In each block some warps multiply, while `kLoadingThreads` more fill a ring of steps in shared memory.
+// In each block some warps multiply, while others fill a ring of steps in shared memory.
 struct ProductSchedule {
-  static constexpr int kLoadingThreads = 128;
-
   int rows;
   int columns;
   // What each multiplying warp computes.
@@ -27,10 +25,11 @@ struct ProductSchedule {
   // The blocks of a cluster each take a part of K, and then finish a part of the tile's rows.
   int split = 1;
   int stages = 1;
+  int loadingThreads = 0;
   int residentBlocks = 1;
 
   int multiplyingWarps() const { return rows / warpRows * (columns / warpColumns); }
-  int threads() const { return multiplyingWarps() * kWarp + kLoadingThreads; }
+  int threads() const { return multiplyingWarps() * kWarp + loadingThreads; }
   int finishedRows() const { return divideUp(rows, split); }
 
   // Shared memory holds the ring, then the staged sums unless they can reuse the ring, then the barriers.
