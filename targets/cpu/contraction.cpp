@@ -46,6 +46,7 @@ class ContractionEmitter {
                                         tileElements * (resumes ? schedule_.tilesPerTask : 1));
     if (!ir::traceOperand(op_.getLhs(), ir::indicesOver(ir::shapeOf(op_.getLhs()))).guards.empty())
       makeZeros();
+    if (schedule_.tabulatesSteps) makeStepTable();
     if (isPacked_) prefetchStep_ = task_.let(ceilDiv(rowBytes(), max(tilesPerBlock, 2)), rowBytes() + 1);
 
     task_.forEach(schedule_.stagesPerPanel, [&](const Expr& stage) {
@@ -94,6 +95,15 @@ class ContractionEmitter {
     const Pointer bytes(task_.input(op_.getRhs()).address(), task_.integerType(8));
     return task_.at(bytes,
                     (next * schedule_.panelsPerStage * rowBytes() + turn * prefetchStep_) * stageDepth());
+  }
+
+  void makeStepTable() {
+    const auto offsetAt = [&](const Expr& k) {
+      return ir::traceOperand(op_.getLhs(), Coordinates{batch_, 0, k}).offset();
+    };
+    steps_ = task_.allocate(task_.indexType(), depth_);
+    task_.forEach(depth_,
+                  [&](const Expr& k) { task_.at(steps_, k).store(task_.value(offsetAt(k) - offsetAt(0))); });
   }
 
   // What a row reads where its window lies in the padding.
@@ -146,20 +156,24 @@ class ContractionEmitter {
   }
 
   Vals multiplyRun(const Work& work, const Coordinates& rows, const Expr& run, const Vals& initial) {
-    constexpr int64_t kMostUnrolled = 4;
     const Expr& length = schedule_.run.length;
     const Expr start = (work.stage * schedule_.runsPerStage + run) * length;
     const DType storage = ir::typeOf(ir::operandRoot(op_.getLhs())).storage();
+    const auto accessOf = [&](const Expr& row) {
+      return ir::traceOperand(op_.getLhs(), Coordinates{batch_, row, schedule_.tabulatesSteps ? 0 : start});
+    };
+    const Expr firstOffset = accessOf(rows[0]).offset();
     std::vector<std::pair<Pointer, Val>> left;
     for (const Expr& row : rows) {
-      const ir::Access access = ir::traceOperand(op_.getLhs(), Coordinates{batch_, row, start});
+      const ir::Access access = accessOf(row);
       Pointer address = task_.at(task_.input(access.root), access.offset());
       Val stride = task_.value(schedule_.run.stride);
       if (const Val isInside = task_.allHold(access.guards)) {
         address = {select(isInside, address.address(), zeros_.address()), address.elementType()};
         if (schedule_.run.stride != 1) stride = select(isInside, stride, 0);
       }
-      left.emplace_back(address, stride);
+      left.emplace_back((access.offset() - firstOffset).isConstant() ? address : task_.pinned(address),
+                        stride);
     }
     std::vector<std::pair<Expr, Lanes>> right;
     for (int vector = 0; vector < tile_.vectors; ++vector) {
@@ -173,25 +187,22 @@ class ContractionEmitter {
       right.emplace_back(position * tile_.lanes + lanes.index, lanes);
     }
 
-    const auto step = [&](const Expr& k, const Vals& sums) {
+    return task_.fold(length, initial, [&](const Expr& k, const Vals& sums) {
+      const Val tabulated = schedule_.tabulatesSteps ? task_.at(steps_, start + k).load() : Val();
       for (int64_t line = 0; isPacked_ && line * 2 * kCacheLineBytes < rowBytes(); ++line)
         task_.prefetch(task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
       return addOuterProduct(
           sums, tile_.vectors,
           [&](int row) {
-            return codegen::fromStorage((left[row].first + task_.value(k) * left[row].second).load(),
+            const auto& [address, stride] = left[row];
+            return codegen::fromStorage((address + (tabulated ? tabulated : task_.value(k) * stride)).load(),
                                         storage);
           },
           [&](int vector) {
             return Elements(task_, right[vector].second)
                 .read(op_.getRhs(), {batch_, start + k, right[vector].first});
           });
-    };
-    if (!length.isConstant() || length.constantTerm() > kMostUnrolled)
-      return task_.fold(length, initial, step);
-    Vals sums = initial;
-    for (int64_t k = 0; k < length.constantTerm(); ++k) sums = step(k, sums);
-    return sums;
+    });
   }
 
   void finish(const Work& work) {
@@ -220,6 +231,7 @@ class ContractionEmitter {
   Expr batch_;
   Expr prefetchStep_;
   Pointer zeros_;
+  Pointer steps_;
 };
 
 }  // namespace

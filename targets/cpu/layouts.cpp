@@ -22,9 +22,8 @@ bool isConsecutiveAlong(mlir::Value value, size_t axis) {
 
 // Checking for padding once in a few elements costs more than writing the padding out.
 void storePaddingOfShortRuns(ir::Graph& graph, mlir::OpOperand& lhs) {
-  constexpr int64_t kShortestCheckedRun = 16;
   const ir::Run run = ir::longestRun(lhs.get(), 2);
-  if (run.stride == 1 && passes::typicalSize(run.length) >= kShortestCheckedRun) return;
+  if (run.stride == 1 && passes::typicalSize(run.length) >= kShortestRun) return;
   mlir::OpOperand* use = &lhs;
   while (ir::isView(use->get().getDefiningOp())) use = &use->get().getDefiningOp()->getOpOperand(0);
   if (use->get().getDefiningOp<ir::PadOp>()) storeAs(graph, *use, ir::typeOf(use->get()).layout());

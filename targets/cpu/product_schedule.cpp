@@ -7,8 +7,6 @@ namespace {
 
 using ir::Expr;
 
-int64_t knob(const char* name, int64_t otherwise) { return getenv(name) ? atoll(getenv(name)) : otherwise; }
-
 // Each row costs a register for its address.
 constexpr int kMostRows = 12;
 
@@ -16,6 +14,12 @@ int64_t largestDivisorUpTo(int64_t number, int64_t most) {
   int64_t divisor = std::clamp<int64_t>(most, 1, std::max<int64_t>(number, 1));
   while (number % divisor != 0) --divisor;
   return divisor;
+}
+
+bool rowsStepAlike(mlir::Value lhs) {
+  const ir::Coordinates at = ir::indicesOver(ir::shapeOf(lhs));
+  const ir::Access access = ir::traceOperand(lhs, at);
+  return access.guards.empty() && !(access.offset() - access.offset().substitute(at[2], 0)).dependsOn(at[1]);
 }
 
 }  // namespace
@@ -30,15 +34,16 @@ RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processo
     const RegisterTile tile{std::min(processor.vectorRegisters * 3 / 4 / vectors, kMostRows), vectors, lanes};
     // Vectors come from further away than scalars.
     const double loads = (tile.rows + 2.0 * vectors) / (tile.rows * vectors);
-    const double cost = static_cast<double>(llvm::alignTo(columns, tile.width())) * (1 + loads / 4) *
-                        (vectors == knob("NV", 0) ? 0.9 : 1);
+    const double cost = static_cast<double>(llvm::alignTo(columns, tile.width())) * (1 + loads / 4);
     if (cost < leastCost) std::tie(best, leastCost) = std::pair(tile, cost);
   }
   return best;
 }
 
 ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& processor) {
-  const int64_t kMultiplicationsPerTask = knob("TASK", 1 << 20);
+  constexpr int64_t kMultiplicationsPerTask = 1 << 20;
+  // Enough to hide the fetching of the next stage.
+  constexpr int64_t kLeastRowsPerBlock = 256;
   constexpr int64_t kRowsWorthSharing = 128;
   const ir::Shape& shape = ir::shapeOf(contraction);
   const Expr& depth = ir::shapeOf(contraction.getLhs())[2];
@@ -46,10 +51,14 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
   const int64_t elementBytes = processor.vectorBytes / tile.lanes;
   const int64_t typicalDepth = std::max<int64_t>(passes::typicalSize(depth), 1);
   // The cache also holds the next stage and the rows.
-  const int64_t stageDepth = knob("STAGE", processor.l2Bytes / 4) / (tile.width() * elementBytes);
+  const int64_t stageDepth = processor.l2Bytes / 4 / (tile.width() * elementBytes);
 
-  ProductSchedule schedule{tile, ir::longestRun(contraction.getLhs(), 2), 1, 1, 1, 0, 0};
+  ProductSchedule schedule{tile, ir::longestRun(contraction.getLhs(), 2), false, 1, 1, 1, 0, 0};
   Expr& run = schedule.run.length;
+  if (run != depth && provablyAtMost(run, kShortestRun - 1) && rowsStepAlike(contraction.getLhs())) {
+    schedule.tabulatesSteps = true;
+    run = depth;
+  }
   if (depth.isConstant() && run.isConstant() && typicalDepth > stageDepth) {
     const int64_t shorter = largestDivisorUpTo(run.constantTerm(), stageDepth);
     if (shorter * 8 >= std::min(stageDepth, run.constantTerm())) run = shorter;
@@ -67,7 +76,7 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
         largestDivisorUpTo(panels, std::min(stageDepth / typicalDepth, hasManyRows ? panels : panels / 16));
   }
   const int64_t rowsInCache = processor.l2Bytes / 2 / (typicalDepth * elementBytes);
-  schedule.tilesPerBlock = std::max<int64_t>(rowsInCache, knob("BLOCK", 256)) / tile.rows;
+  schedule.tilesPerBlock = std::max<int64_t>(rowsInCache, kLeastRowsPerBlock) / tile.rows;
   const int64_t perTile = tile.rows * typicalDepth * tile.width() * schedule.panelsPerStage;
   schedule.tilesPerTask =
       schedule.stagesPerPanel != 1

@@ -6,6 +6,9 @@
 
 namespace planish::cpu {
 
+// Starting a run shorter than this costs more than a table of offsets, or than writing padding out.
+inline constexpr int64_t kShortestRun = 16;
+
 // The sums that stay in registers.
 struct RegisterTile {
   int rows;
@@ -25,6 +28,8 @@ struct ProductSchedule {
   RegisterTile tile;
   // The left operand is read in runs of this length and stride along the depth.
   ir::Run run;
+  // Instead of the stride, a table gives each step's offset, which is the same for all rows.
+  bool tabulatesSteps;
   ir::Expr runsPerStage;
   ir::Expr stagesPerPanel;
   int64_t panelsPerStage;

@@ -100,6 +100,11 @@ void Task::forEachVector(const Expr& extent, int lanes,
   });
 }
 
+Pointer Task::pinned(const Pointer& address) {
+  return {assembly("", "=r,0", pointerType(), {address.address()}, /*hasSideEffects=*/false)[0],
+          address.elementType()};
+}
+
 void Task::prefetch(const Pointer& address) {
   create<mlir::LLVM::Prefetch>(address.address().mlir(), /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
 }

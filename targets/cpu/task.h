@@ -44,6 +44,8 @@ class Task : public codegen::Kernel {
   void forEachVector(const Expr& extent, int lanes,
                      const std::function<void(const Expr& at, const Lanes&)>& body);
 
+  // The same address, which LLVM will not compute again inside a later loop.
+  Pointer pinned(const Pointer& address);
   // Into the second-level cache. The address need not be valid.
   void prefetch(const Pointer& address);
 
