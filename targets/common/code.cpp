@@ -101,7 +101,7 @@ mlir::Type Code::vectorType(mlir::Type element, int lanes) {
 mlir::Type Code::storageType(DType dtype) {
   switch (dtype) {
     case DType::f16: return builder_.getF16Type();
-    case DType::bf16: return builder_.getBF16Type();
+
     case DType::f32: return builder_.getF32Type();
     case DType::f64: return builder_.getF64Type();
     default: return integerType(8 * byteWidth(dtype));

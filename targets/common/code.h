@@ -168,7 +168,7 @@ class Code {
   mlir::Type f32Type() { return builder_.getF32Type(); }
   mlir::Type pointerType(unsigned addressSpace = 0);
   static mlir::Type vectorType(mlir::Type element, int lanes);
-  // In memory a bool is a byte.
+  // In memory a bool is a byte, and a bfloat16 an integer, which LLVM moves without converting it.
   mlir::Type storageType(DType dtype);
   // In registers a bool is a bit, and half precision is float32.
   mlir::Type computeType(DType dtype);
@@ -204,7 +204,8 @@ class Code {
   virtual Val exp2NonPositive(Val x);
   // From float32 to bfloat16, rounding to nearest even.
   virtual Val roundToBf16(Val x);
-  // Whether a needless load costs less than a branch, as it does where loads can overlap only between branches.
+  // Whether a needless load costs less than a branch, as it does where loads can overlap only between
+  // branches.
   virtual bool avoidsBranches() const { return false; }
 
  private:

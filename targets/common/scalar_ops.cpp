@@ -148,7 +148,10 @@ Val constantOf(Code& code, mlir::TypedAttr number, DType dtype) {
 
 Val fromStorage(Val stored, DType storage) {
   if (storage == DType::boolean) return notEqual(stored, 0);
-  return convert(stored, stored.code().computeType(storage));
+  Code& code = stored.code();
+  if (storage == DType::bf16)
+    return bitcast(convertUnsigned(stored, code.integerType(32)) << 16, code.f32Type());
+  return convert(stored, code.computeType(storage));
 }
 
 Val toStorage(Val x, DType storage) {
@@ -159,7 +162,7 @@ Val toStorage(Val x, DType storage) {
 Val Code::roundToBf16(Val x) {
   const Val bits = bitcast(x, integerType(32));
   const Val rounded = select(isNan(x), bits | 0x400000, bits + 0x7FFF + (shiftRightUnsigned(bits, 16) & 1));
-  return bitcast(convert(shiftRightUnsigned(rounded, 16), integerType(16)), storageType(DType::bf16));
+  return convert(shiftRightUnsigned(rounded, 16), storageType(DType::bf16));
 }
 
 }  // namespace planish::codegen

@@ -80,7 +80,9 @@ class PtxKernel final : public gpu::BlockKernel {
       x = x.with(lane, assembly("ex2.approx.ftz.f32 $0, $1;", "=f,f", {f32Type()}, {x[lane]}, false)[0]);
     return x;
   }
-  Val roundToBf16(Val x) override { return convert(x, storageType(DType::bf16)); }
+  Val roundToBf16(Val x) override {
+    return bitcast(convert(x, builder().getBF16Type()), storageType(DType::bf16));
+  }
 
  private:
   bool launchesEarly_;
