@@ -4,6 +4,7 @@
 #include "compiler/artifact_writer.h"
 #include "compiler/pipeline.h"
 #include "planish/planish.h"
+#include "runtime/artifact_layout.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/executor.h"
 
@@ -40,6 +41,7 @@ void compileToFile(const std::filesystem::path& model, const std::filesystem::pa
                    const CompileOptions& options) {
   if (std::error_code absent; std::filesystem::equivalent(model, artifact, absent))
     fail("cannot write '", artifact.string(), "': it is the model itself");
+  refuseToReplaceModel(artifact);
   ReplacementFile replacement(artifact);
   compileInto(replacement.file(), model, options);
   replacement.commit();

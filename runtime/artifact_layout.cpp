@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "planish/error.h"
 #include "runtime/parallel.h"
 
 namespace planish {
@@ -28,6 +29,18 @@ uint64_t chunkedChecksum(std::span<const std::byte> bytes,
     if (afterChunk) afterChunk(chunk);
   });
   return checksum(std::as_bytes(std::span(sums)));
+}
+
+void refuseToReplaceModel(const std::filesystem::path& path) {
+  std::error_code absent;
+  if (path.filename().string().find(".onnx") == std::string::npos || path.extension() == ".pln" ||
+      !std::filesystem::is_regular_file(path, absent))
+    return;
+  const MappedFile existing(path);
+  const auto magic = std::as_bytes(std::span(kArtifactMagic));
+  if (existing.bytes().size() < magic.size() ||
+      !std::ranges::equal(existing.bytes().first(magic.size()), magic))
+    fail("cannot write '", path.string(), "': it is part of an ONNX model. Choose a name that ends in .pln");
 }
 
 }  // namespace planish

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <span>
 
@@ -44,5 +45,8 @@ uint64_t checksum(std::span<const std::byte> bytes);
 // The checksum of the checksums of fixed-size chunks, so that threads can share the work.
 uint64_t chunkedChecksum(std::span<const std::byte> bytes,
                          const std::function<void(std::span<const std::byte>)>& afterChunk = {});
+
+// Fails if an artifact written to `path` would destroy an ONNX model, or the weights that lie beside one.
+void refuseToReplaceModel(const std::filesystem::path& path);
 
 }  // namespace planish

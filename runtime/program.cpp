@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "planish/text.h"
+#include "runtime/artifact_layout.h"
 #include "runtime/executor.h"
 #include "runtime/log.h"
 
@@ -85,6 +86,7 @@ std::vector<StepProfile> Program::profile(const Feeds& feeds, int runs) const {
 }
 
 void Program::save(const std::filesystem::path& path) const {
+  refuseToReplaceModel(path);
   writeFileAtomically(path, impl_->artifact.file().bytes());
 }
 

@@ -132,6 +132,17 @@ TEST_F(ArtifactTest, AReplacementIsNoMoreOpenThanTheOriginal) {
   EXPECT_EQ(fs::status(path).permissions(), secret);
 }
 
+TEST_F(ArtifactTest, NeverSavesOverAModelOrItsWeights) {
+  const Program program = load(path);
+  for (const char* name : {"m.onnx", "m.onnx.data", "m.onnx_data"}) {
+    std::ofstream(folder / name) << "precious";
+    EXPECT_THAT(errorOf([&] { program.save(folder / name); }), HasSubstr("part of an ONNX model"));
+    EXPECT_EQ(readFile(folder / name), "precious");
+  }
+  program.save(folder / "m.onnx.compiled");
+  EXPECT_NO_THROW(program.save(folder / "m.onnx.compiled"));
+}
+
 TEST_F(ArtifactTest, SavesThroughALinkButNotOverAFolder) {
   std::ofstream(folder / "real") << "old";
   fs::create_symlink("real", folder / "link");

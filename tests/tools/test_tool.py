@@ -182,6 +182,7 @@ def test_progress_shows_on_a_terminal_and_is_wiped():
         ("compile odd.onnx", ["'/y'", "Frobnicate"]),
         ("compile m.onnx -o absent/m.pln", ["'absent/m.pln'", "No such file"]),
         ("compile m.onnx -o ./m.onnx", ["the model itself"]),
+        ("compile m.onnx -o odd.onnx", ["'odd.onnx'", "part of an ONNX model"]),
         ("compile m.onnx --target abacus", ["abacus"]),
         ("compile m.onnx --precision half", ["'half'", "f16"]),
         ("compile m.onnx --shape x=2.5x4", ["'x'", "'2.5x4'"]),

@@ -30,7 +30,7 @@ std::optional<Shape> parseShape(std::string text) {
   Shape shape;
   std::istringstream parts(text);
   for (std::string part; std::getline(parts >> std::ws, part, 'x');) {
-    part.erase(part.find_last_not_of(' ') + 1);
+    part.erase(part.find_last_not_of(" \t\r\n") + 1);
     int64_t& size = shape.emplace_back(-1);
     if (part == "?") continue;
     const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), size);

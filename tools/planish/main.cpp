@@ -13,6 +13,7 @@ void addCompileOptions(CLI::App& command, Request& request) {
       .add_option("--target", request.targets,
                   "cpu, cpu:avx2, cpu:avx512, cuda or cuda:sm_NN; may be repeated")
       ->type_name("TARGET")
+      ->delimiter(',')
       ->allow_extra_args(false);
   command.add_option("--precision", request.precision, "f32 (the default), tf32, bf16 or f16")
       ->type_name("P");
