@@ -1,5 +1,6 @@
 // What can be proven about expressions, and the operations that simplify by it.
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 
@@ -93,11 +94,55 @@ std::optional<Expr> dropLowDigits(const Expr& a, int64_t divisor) {
   return std::nullopt;
 }
 
+// One choice of sizes and positions.
+struct Sample {
+  int64_t firstSize;
+  // A bit for each index, by its id: whether it is at its last position or its first.
+  uint8_t atEnd;
+
+  // None where a tensor is empty or the arithmetic overflows.
+  std::optional<int64_t> valueOf(const Expr& e) const {
+    int64_t sum = e.constantTerm();
+    for (const Term& term : e.terms()) {
+      int64_t value = term.coefficient;
+      for (const AtomRef& factor : term.factors) {
+        const auto number = valueOf(*factor);
+        if (!number || __builtin_mul_overflow(value, *number, &value)) return std::nullopt;
+      }
+      if (__builtin_add_overflow(sum, value, &sum)) return std::nullopt;
+    }
+    return sum;
+  }
+
+  std::optional<int64_t> valueOf(const Atom& atom) const {
+    if (atom.kind == Kind::symbol) return firstSize + 2 * atom.id;
+    const auto a = valueOf(atom.operands[0]);
+    if (!a || atom.kind == Kind::broadcast) return a;
+    if (atom.kind == Kind::index)
+      return *a < 1 ? std::nullopt : std::optional((atEnd >> atom.id % 8 & 1) * (*a - 1));
+    const auto b = valueOf(atom.operands[1]);
+    if (!b || (atom.kind == Kind::floorDiv && *b < 1)) return std::nullopt;
+    return atom.kind == Kind::floorDiv ? floorDivide(*a, *b)
+           : atom.kind == Kind::min    ? std::min(*a, *b)
+                                       : std::max(*a, *b);
+  }
+};
+
+// Most claims are false, and an example shows that far sooner than a search for a proof gives up.
+bool hasNegativeExample(const Expr& e) {
+  constexpr auto kSamples =
+      std::to_array<Sample>({{101, 0xFF}, {101, 0}, {1, 0xFF}, {2, 0}, {16, 0x55}, {16, 0xAA}});
+  return std::ranges::any_of(kSamples,
+                             [&](const Sample& sample) { return sample.valueOf(e).value_or(0) < 0; });
+}
+
 // Tries each way of replacing one atom with a bound on it that can only lower `e`.
 bool proveNonNegative(const Expr& e, int& budget) {
   const Bounds bounds = e.bounds();
   if (bounds.low >= 0) return true;
-  if (bounds.high < 0 || --budget < 0) return false;
+  // Clearing a symbolic divisor multiplies the terms.
+  constexpr size_t kMostTerms = 32;
+  if (bounds.high < 0 || e.terms().size() > kMostTerms || --budget < 0 || hasNegativeExample(e)) return false;
   for (const Term& term : e.terms()) {
     for (size_t i = 0; i < term.factors.size(); ++i) {
       const Atom& atom = *term.factors[i];

@@ -39,10 +39,21 @@ Val expOfSum(Val x, Val tail) {
   return fraction * powerOfTwo(half, x) * powerOfTwo(exponent - half, x);
 }
 
-// For x <= 0.
+// For x <= 0. The product with log2(e) rounds, which costs a unit in the last place for each unit of x.
+Val roughExp(Val x) { return isDouble(x) ? exp(x) : x.code().exp2NonPositive(x * std::numbers::log2e); }
+
+// For x <= 0. Makes up for that rounding.
 Val expOfNonPositive(Val x) {
-  return isDouble(x) ? exp(x) : x.code().exp2NonPositive(x * std::numbers::log2e);
+  if (isDouble(x)) return exp(x);
+  constexpr double kLn2Head = std::numbers::ln2_v<float>;
+  x = max(x, -100);
+  const Val power = fma(x, std::numbers::log2e, 0);
+  const Val value = x.code().exp2NonPositive(power);
+  return fma(value, fma(power, kLn2Head - std::numbers::ln2, fma(power, -kLn2Head, x)), value);
 }
+
+// `small` is exp(-|x|).
+Val logistic(Val x, Val small) { return select(x < 0, small, 1) / (small + 1); }
 
 // The logarithm of a positive finite number, to nearly twice the precision.
 Sum preciseLog(Val x) {
@@ -76,18 +87,25 @@ Val normalTail(Val x) {
                      -0.000142982492, 2.95602245e-05, -1.96053767e-06}));
 }
 
-// A series of positive terms, so nothing cancels.
-Val erfOfDouble(Val x) {
-  constexpr double kSaturation = 6;
-  constexpr int kTerms = 130;
-  const Val a = min(abs(x), kSaturation);
+struct ErrorFunction {
+  Val value;
+  Val complement;
+};
+
+// Of |x|: a series of positive terms near zero, and a continued fraction for the complement further out.
+ErrorFunction erfOfDouble(Val x) {
+  constexpr int kTerms = 100;
+  const Val a = min(abs(x), 30);
   const Val twiceSquare = a * a * 2;
   Code& code = x.code();
-  const Val sum = code.forRange(0, code.i32(kTerms), 1, {a.like(1)}, [&](Val step, const Vals& inner) {
-    return Vals{fma(inner[0], twiceSquare / convert(2 * (kTerms - step) + 1, a.elementType()), 1)};
-  })[0];
-  const Val value = sum * a * exp(twiceSquare * -0.5) * (2 * std::numbers::inv_sqrtpi);
-  return copySign(select(a >= kSaturation, 1, min(value, 1)), x);
+  const Vals sums = code.forRange(0, code.i32(kTerms), 1, {a.like(1), a}, [&](Val step, const Vals& inner) {
+    const Val n = convert(kTerms - step, a.elementType());
+    return Vals{fma(inner[0], twiceSquare / fma(n, 2, 1), 1), a + n * 0.5 / inner[1]};
+  });
+  const Val density = exp(twiceSquare * -0.5) * std::numbers::inv_sqrtpi;
+  const Val near = sums[0] * a * density * 2;
+  const Val far = density / sums[1];
+  return {select(a < 1.5, near, 1 - far), select(a < 1.5, 1 - near, far)};
 }
 
 }  // namespace
@@ -157,13 +175,10 @@ Val tanh(Val x) {
   return copySign(t / (t + 2), x);
 }
 
-Val sigmoid(Val x) {
-  const Val small = expOfNonPositive(-abs(x));
-  return select(x < 0, small, 1) / (small + 1);
-}
+Val sigmoid(Val x) { return logistic(x, expOfNonPositive(-abs(x))); }
 
 Val erf(Val x) {
-  if (isDouble(x)) return erfOfDouble(x);
+  if (isDouble(x)) return copySign(erfOfDouble(x).value, x);
   const Val nearZero = x * series(x * x, 6, [](int n) {
                          return 2 * std::numbers::inv_sqrtpi * alternating(n) / (factorial(n) * (2 * n + 1));
                        });
@@ -171,14 +186,14 @@ Val erf(Val x) {
 }
 
 Val gelu(Val x) {
-  if (isDouble(x)) return x * 0.5 * (erf(x / std::numbers::sqrt2) + 1);
-  const Val tail = normalTail(abs(x));
+  const Val tail = isDouble(x) ? erfOfDouble(x / std::numbers::sqrt2).complement * 0.5 : normalTail(abs(x));
   return x * select(x > 0, 1 - tail, tail);
 }
 
 Val geluTanh(Val x) {
   constexpr double kScale = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return x * sigmoid(x * fma(x * x, 0.044715 * kScale, kScale));
+  const Val inner = x * fma(x * x, 0.044715 * kScale, kScale);
+  return x * logistic(inner, roughExp(-abs(inner)));
 }
 
 }  // namespace planish::codegen
