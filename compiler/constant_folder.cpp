@@ -102,12 +102,15 @@ size_t ConstantFolder::recipeOf(mlir::Operation* op, const llvm::DenseMap<mlir::
   return recipes_.try_emplace(recipe, recipes_.size()).first->second;
 }
 
-ConstantNumbers ConstantFolder::fold(const ir::Graph& fused, const std::vector<std::string>& faults) {
+ConstantNumbers ConstantFolder::fold(std::span<const ir::Block> fused,
+                                     const std::vector<std::string>& faults) {
+  std::vector<mlir::Operation*> all;
+  for (const ir::Block& block : fused)
+    llvm::copy_if(llvm::make_pointer_range(block.graph->body()), std::back_inserter(all), isConstant);
   ConstantNumbers numbers;
   llvm::DenseMap<mlir::Value, size_t> recipes;
   llvm::SetVector<mlir::Operation*> needed;
-  for (mlir::Operation& op : fused.body()) {
-    if (!isConstant(&op)) continue;
+  for (mlir::Operation& op : llvm::make_pointee_range(all)) {
     const size_t recipe = recipeOf(&op, recipes);
     recipes[op.getResult(0)] = recipe;
     if (llvm::all_of(op.getUsers(), isConstant)) continue;
@@ -118,12 +121,14 @@ ConstantNumbers ConstantFolder::fold(const ir::Graph& fused, const std::vector<s
   const llvm::SetVector<mlir::Operation*> toStore = needed;
   for (size_t next = 0; next < needed.size(); ++next)
     for (mlir::Value operand : needed[next]->getOperands()) needed.insert(operand.getDefiningOp());
-  auto fusions = llvm::to_vector(fused.body().getOps<ir::FusionOp>());
-  llvm::erase_if(fusions, [&](ir::FusionOp fusion) { return !needed.contains(fusion); });
+  std::vector<ir::FusionOp> fusions;
+  for (mlir::Operation* op : all)
+    if (auto fusion = mlir::dyn_cast<ir::FusionOp>(op); fusion && needed.contains(op))
+      fusions.push_back(fusion);
 
-  Evaluator evaluator(fused, fusions, faults, stages_);
+  Evaluator evaluator(*fused[0].graph, fusions, faults, stages_);
   stages_.run("weights", [&] {
-    for (mlir::Operation& op : fused.body()) {
+    for (mlir::Operation& op : llvm::make_pointee_range(all)) {
       if (auto fusion = mlir::dyn_cast<ir::FusionOp>(op)) evaluator.holdIfRead(fusion);
       if (!toStore.contains(&op)) continue;
       const mlir::Value value = op.getResult(0);

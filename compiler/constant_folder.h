@@ -14,7 +14,7 @@ class ConstantFolder {
   ConstantFolder(ArtifactWriter& writer, Stages& stages) : writer_(writer), stages_(stages) {}
 
   // Stores each constant that is read at run time, unless an earlier graph had the same.
-  ConstantNumbers fold(const ir::Graph& fused, const std::vector<std::string>& faults);
+  ConstantNumbers fold(std::span<const ir::Block> fused, const std::vector<std::string>& faults);
   const std::vector<format::Constant>& constants() const { return constants_; }
 
  private:

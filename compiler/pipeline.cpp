@@ -32,24 +32,27 @@ Targets makeTargets(const std::vector<std::string>& names) {
 }
 
 // Returns the messages of the faults that the kernels may report.
-std::vector<std::string> lower(ir::Graph& graph, const codegen::Target& target, Precision precision,
-                               Stages& stages) {
-  stages.run("lower", graph, [&] {
+std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen::Target& target,
+                               Precision precision, Stages& stages) {
+  stages.run("lower", blocks, [&](ir::Graph& graph) {
     passes::decomposeAttention(graph,
                                [&](ir::AttentionOp attention) { return target.emitsAttention(attention); });
     passes::mergeProducts(graph);
     passes::lowerConvolutions(graph);
     passes::simplify(graph);
   });
-  stages.run("layout", graph, [&] {
+  stages.run("layout", blocks, [&](ir::Graph& graph) {
     passes::applyPrecision(graph, target.precisionFor(precision));
     passes::assignOrders(graph);
     target.chooseLayouts(graph);
     passes::simplify(graph);
     passes::separateOutputs(graph);
   });
-  std::vector<std::string> faults = passes::numberFaults(graph);
-  stages.run("fuse", graph, [&] { passes::fuse(graph); });
+  std::vector<std::string> faults;
+  stages.run("fuse", blocks, [&](ir::Graph& graph) {
+    passes::numberFaults(graph, faults);
+    passes::fuse(graph);
+  });
   return faults;
 }
 
@@ -59,25 +62,30 @@ void compileOnnx(const std::filesystem::path& model, const CompileOptions& optio
   const Targets targets = makeTargets(options.targets);
   Stages stages(options);
   std::unique_ptr<ir::Graph> graph;
-  stages.run("import", [&] { graph = importOnnx(model, options.shapes); });
+  std::vector<ir::Block> blocks;
+  stages.run("import", [&] {
+    graph = importOnnx(model, options.shapes);
+    blocks = graph->splitIntoBlocks();
+  });
   codegen::loadCodegenDialects(*graph->context());
-  stages.run("simplify", *graph, [&] { passes::simplify(*graph); });
-  stages.run("recognize", *graph, [&] {
-    passes::recognizeComposites(*graph);
-    passes::recognizeAttention(*graph);
-    passes::simplify(*graph);
+  stages.run("simplify", blocks, passes::simplify);
+  stages.run("recognize", blocks, [](ir::Graph& block) {
+    passes::recognizeComposites(block);
+    passes::recognizeAttention(block);
+    passes::simplify(block);
   });
 
-  ProgramBuilder program(*graph);
+  ProgramBuilder program(*graph, blocks);
   ConstantFolder folder(writer, stages);
   for (const auto& target : targets) {
     stages.beginTarget(target->requirements().name);
-    const std::unique_ptr<ir::Graph> lowered = graph->clone();
-    const std::vector<std::string> faults = lower(*lowered, *target, options.precision, stages);
-    const ConstantNumbers constants = folder.fold(*lowered, faults);
-    auto fusions = llvm::to_vector(lowered->body().getOps<ir::FusionOp>());
-    llvm::erase_if(fusions, passes::isConstantFusion);
-    program.addExecutable(*lowered, target->requirements(), KernelSet(fusions, *target, "kernel", stages),
+    std::vector<ir::Block> lowered;
+    std::vector<ir::FusionOp> fusions;
+    for (const ir::Block& block : blocks) lowered.push_back({block.graph->clone(), block.exit});
+    const std::vector<std::string> faults = lower(lowered, *target, options.precision, stages);
+    const ConstantNumbers constants = folder.fold(lowered, faults);
+    for (const ir::Block& block : lowered) llvm::append_range(fusions, passes::runTimeFusions(*block.graph));
+    program.addExecutable(lowered, target->requirements(), KernelSet(fusions, *target, "kernel", stages),
                           constants, faults);
   }
   stages.run("write", [&] { writer.finish(program.finish(folder.constants())); });

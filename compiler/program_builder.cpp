@@ -7,7 +7,6 @@
 namespace planish {
 namespace {
 
-using format::SizeKind;
 using format::Space;
 using ir::Expr;
 
@@ -42,9 +41,17 @@ Expr trafficOf(ir::FusionOp fusion) {
   return bytes;
 }
 
+constexpr const char* kArgumentAttribute = "argument";
+
+uint32_t argumentOf(mlir::Operation* op) {
+  return op->getAttrOfType<mlir::IntegerAttr>(kArgumentAttribute).getInt();
+}
+
 }  // namespace
 
-ProgramBuilder::ProgramBuilder(const ir::Graph& graph) : sizes_(graph.symbols()) {
+ProgramBuilder::ProgramBuilder(const ir::Graph& graph, std::span<const ir::Block> blocks)
+    : sizes_(graph.symbols()), slots_(blocks.size()) {
+  program_.variable_count = graph.variableCount();
   program_.kernel_abi = kKernelAbiVersion;
   program_.symbol_count = graph.symbols().size();
   const auto describe = [&](format::TensorT& tensor, const ir::Port& port, const ir::Shape& shape) {
@@ -54,31 +61,73 @@ ProgramBuilder::ProgramBuilder(const ir::Graph& graph) : sizes_(graph.symbols())
     tensor.axis_names = port.axisNames;
   };
   for (const ir::Port& port : graph.inputs()) describe(append(program_.inputs), port, port.shape);
-  for (ir::OutputOp output : graph.body().getOps<ir::OutputOp>())
-    describe(append(program_.outputs), graph.outputs()[output.getPosition()],
-             ir::shapeOf(output.getSource()));
+  for (const auto [number, block] : llvm::enumerate(blocks)) {
+    for (ir::OutputOp output : block.graph->body().getOps<ir::OutputOp>())
+      if (!output->hasAttr(ir::kVariableAttribute))
+        describe(append(program_.outputs), graph.outputs()[output.getPosition()],
+                 ir::shapeOf(output.getSource()));
+    describeBlock(block, append(program_.blocks));
+    chargeSlots(number);
+  }
+}
 
-  for (const ir::SizeCheck& source : graph.checks()) {
-    format::CheckT& check = append(program_.checks);
-    check.violation = sizes_(source.violation);
-    check.message = source.message;
-    check.arguments = sizes_(source.arguments);
+// Also leaves each input and output its place among the arguments.
+void ProgramBuilder::describeArguments(const ir::Graph& graph, format::BlockT& block) {
+  using format::Role;
+  const auto add = [&](mlir::Operation* op, mlir::Value value, uint64_t position, Role role) {
+    op->setAttr(kArgumentAttribute,
+                mlir::Builder(graph.context()).getI64IntegerAttr(std::ssize(block.arguments)));
+    const auto kept = op->getAttrOfType<ir::ExprsAttr>(ir::kKeptAttribute);
+    block.arguments.emplace_back(position, sizes_(ir::typeOf(value).storedBytes()),
+                                 sizes_(kept ? kept.value()[0] * byteWidth(ir::dtypeOf(value)) : 0), role);
+  };
+  std::set<uint64_t> read;
+  for (ir::InputOp input : graph.body().getOps<ir::InputOp>()) {
+    const bool isVariable = input->hasAttr(ir::kVariableAttribute);
+    if (isVariable) read.insert(input.getPosition());
+    add(input, input, input.getPosition(), isVariable ? Role::Read : Role::Input);
+  }
+  for (ir::OutputOp output : graph.body().getOps<ir::OutputOp>()) {
+    const bool replaces = read.contains(output.getPosition()) && !output->hasAttr(ir::kKeptAttribute);
+    add(output, output.getSource(), output.getPosition(),
+        !output->hasAttr(ir::kVariableAttribute) ? Role::Output
+        : replaces                               ? Role::Replace
+                                                 : Role::Write);
+  }
+}
+
+void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& block) {
+  const ir::Graph& graph = *source.graph;
+  describeArguments(graph, block);
+  for (const ir::SizeRead& read : source.exit.reads)
+    block.reads.emplace_back(read.variable, read.firstSymbol, read.count);
+  for (const ir::Assignment& assignment : source.exit.assignments)
+    block.assignments.emplace_back(sizes_(assignment.symbol), sizes_(assignment.value));
+  block.condition = sizes_(source.exit.condition);
+  block.next = source.exit.next;
+  block.otherwise = source.exit.otherwise;
+
+  for (const ir::SizeCheck& condition : graph.checks()) {
+    format::CheckT& check = append(block.checks);
+    check.violation = sizes_(condition.violation);
+    check.message = condition.message;
+    check.arguments = sizes_(condition.arguments);
     for (const auto [id, symbol] : llvm::enumerate(graph.symbols()))
-      if (source.violation.dependsOn(Expr::symbol(static_cast<int>(id))) &&
+      if (symbol.isOfInput() && condition.violation.dependsOn(Expr::symbol(static_cast<int>(id))) &&
           !llvm::is_contained(check.inputs, static_cast<uint32_t>(symbol.input)))
         check.inputs.push_back(symbol.input);
   }
 }
 
-std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(llvm::ArrayRef<ir::FusionOp> fusions,
+std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(const ir::Graph& fused,
                                                                        const KernelSet& kernels,
                                                                        const ConstantNumbers& constants,
-                                                                       format::ExecutableT& executable) {
+                                                                       format::RoutineT& routine) {
   // Until the plan is made, an arena buffer's index is its position among the lifetimes.
   std::vector<passes::Lifetime> lifetimes;
   llvm::DenseMap<mlir::Value, format::Buffer> places;
   std::vector<std::vector<format::Buffer>> buffers;
-  for (ir::FusionOp fusion : fusions) {
+  for (ir::FusionOp fusion : passes::runTimeFusions(fused)) {
     const size_t step = buffers.size();
     const auto allocate = [&](const Expr& bytes) {
       lifetimes.push_back({ir::roundUp(bytes, kBufferAlignment), step, step});
@@ -87,31 +136,29 @@ std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(llvm::Arr
     std::vector<format::Buffer>& own = buffers.emplace_back();
     for (mlir::Value value : fusion.getInputs()) {
       auto input = value.getDefiningOp<ir::InputOp>();
-      own.push_back(input                       ? format::Buffer(input.getPosition(), Space::Input)
+      own.push_back(input                       ? format::Buffer(argumentOf(input), Space::Argument)
                     : constants.contains(value) ? format::Buffer(constants.at(value), Space::Constant)
                                                 : places.at(value));
       if (own.back().space() == Space::Arena) lifetimes[own.back().index()].lastStep = step;
     }
     const mlir::Value result = fusion.getResult(0);
     const auto output = llvm::find_if(result.getUsers(), llvm::IsaPred<ir::OutputOp>);
-    own.push_back(places[result] =
-                      output != result.user_end()
-                          ? format::Buffer(mlir::cast<ir::OutputOp>(*output).getPosition(), Space::Output)
-                          : allocate(ir::typeOf(result).storedBytes()));
+    own.push_back(places[result] = output != result.user_end()
+                                       ? format::Buffer(argumentOf(*output), Space::Argument)
+                                       : allocate(ir::typeOf(result).storedBytes()));
     for (const Expr& bytes : kernels[fusion].workspaceBytes) own.push_back(allocate(bytes));
   }
 
   std::vector<SizeTable::Slot> offsets(lifetimes.size());
-  executable.arena_bytes = sizes_(0);
+  routine.arena_bytes = sizes_(0);
   for (const std::vector<size_t>& slot : passes::planMemory(lifetimes).slots) {
     std::set<SizeTable::Slot> sizes;
     for (const size_t buffer : slot) {
-      offsets[buffer] = executable.arena_bytes;
+      offsets[buffer] = routine.arena_bytes;
       sizes.insert(sizes_(lifetimes[buffer].bytes));
     }
-    SizeTable::Slot largest = sizes_(0);
-    for (const SizeTable::Slot size : sizes) largest = sizes_.combine(SizeKind::Max, largest, size);
-    executable.arena_bytes = sizes_.combine(SizeKind::Add, executable.arena_bytes, largest);
+
+    routine.arena_bytes = sizes_.sum(routine.arena_bytes, sizes_.largestOf(sizes));
   }
   for (std::vector<format::Buffer>& own : buffers)
     for (format::Buffer& buffer : own)
@@ -119,9 +166,9 @@ std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(llvm::Arr
   return buffers;
 }
 
-void ProgramBuilder::addExecutable(const ir::Graph& fused, const codegen::Requirements& requirements,
-                                   const KernelSet& kernels, const ConstantNumbers& constants,
-                                   const std::vector<std::string>& faults) {
+void ProgramBuilder::addExecutable(std::span<const ir::Block> fused,
+                                   const codegen::Requirements& requirements, const KernelSet& kernels,
+                                   const ConstantNumbers& constants, const std::vector<std::string>& faults) {
   format::ExecutableT& executable = append(program_.executables);
   executable.device = requirements.device == codegen::Requirements::Device::cpu ? format::DeviceKind::Cpu
                                                                                 : format::DeviceKind::Cuda;
@@ -130,42 +177,49 @@ void ProgramBuilder::addExecutable(const ir::Graph& fused, const codegen::Requir
   executable.min_capability = requirements.minCapability;
   executable.max_capability = requirements.maxCapability;
   executable.faults = faults;
-  executable.scratch_bytes = sizes_(0);
+
   for (const std::string& code : kernels.modules())
     append(executable.modules).code.assign(code.begin(), code.end());
 
-  auto fusions = llvm::to_vector(fused.body().getOps<ir::FusionOp>());
-  llvm::erase_if(fusions, passes::isConstantFusion);
   llvm::StringMap<uint32_t> kernelNumbers;
-  for (const auto [fusion, buffers] :
-       llvm::zip(fusions, assignBuffers(fusions, kernels, constants, executable))) {
-    for (const codegen::Launch& launch : kernels[fusion].launches) {
-      const auto [number, isNew] = kernelNumbers.try_emplace(launch.symbol, executable.kernels.size());
-      if (isNew) {
-        format::KernelT& kernel = append(executable.kernels);
-        kernel.symbol = launch.symbol;
-        kernel.module_ = kernels.moduleOf(fusion);
-        kernel.description = launch.description;
-        kernel.threads = launch.threads;
-        kernel.shared_bytes = launch.sharedBytes;
-        kernel.cluster = launch.cluster;
-        kernel.launches_early = launch.launchesEarly;
-        executable.scratch_bytes =
-            sizes_.combine(SizeKind::Max, executable.scratch_bytes, sizes_(launch.scratchBytes));
+  const auto kernelOf = [&](const codegen::Launch& launch, size_t module) {
+    const auto [number, isNew] = kernelNumbers.try_emplace(launch.symbol, executable.kernels.size());
+    if (!isNew) return number->second;
+    format::KernelT& kernel = append(executable.kernels);
+    kernel.symbol = launch.symbol;
+    kernel.module_ = module;
+    kernel.description = launch.description;
+    kernel.threads = launch.threads;
+    kernel.shared_bytes = launch.sharedBytes;
+    kernel.cluster = launch.cluster;
+    kernel.launches_early = launch.launchesEarly;
+    return number->second;
+  };
+  for (const auto [number, block] : llvm::enumerate(fused)) {
+    format::RoutineT& routine = append(executable.routines);
+    std::set<SizeTable::Slot> scratch;
+    for (const auto [fusion, buffers] : llvm::zip(passes::runTimeFusions(*block.graph),
+                                                  assignBuffers(*block.graph, kernels, constants, routine))) {
+      for (const codegen::Launch& launch : kernels[fusion].launches) {
+        format::StepT& step = append(routine.steps);
+        step.kernel = kernelOf(launch, kernels.moduleOf(fusion));
+        step.buffers = buffers;
+        step.grid = sizes_(launch.grid);
+        step.label = ir::nodeOf(fusion);
+        step.flops = sizes_(flopsOf(fusion));
+        step.bytes = sizes_(trafficOf(fusion));
+        scratch.insert(sizes_(launch.scratchBytes));
       }
-      format::StepT& step = append(executable.steps);
-      step.kernel = number->second;
-      step.buffers = buffers;
-      step.grid = sizes_(launch.grid);
-      step.label = ir::nodeOf(fusion);
-      step.flops = sizes_(flopsOf(fusion));
-      step.bytes = sizes_(trafficOf(fusion));
     }
+    routine.scratch_bytes = sizes_.largestOf(scratch);
+    chargeSlots(number);
   }
 }
 
 const format::ProgramT& ProgramBuilder::finish(const std::vector<format::Constant>& constants) {
   program_.sizes = sizes_.sizes();
+  for (const auto [block, slots] : llvm::zip(program_.blocks, slots_))
+    block->slots.assign(slots.begin(), slots.end());
   program_.constants = constants;
   return program_;
 }

@@ -9,21 +9,26 @@ namespace planish {
 
 class ProgramBuilder {
  public:
-  explicit ProgramBuilder(const ir::Graph& graph);
+  // `graph` gives the signature.
+  ProgramBuilder(const ir::Graph& graph, std::span<const ir::Block> blocks);
 
-  void addExecutable(const ir::Graph& fused, const codegen::Requirements& requirements,
+  void addExecutable(std::span<const ir::Block> fused, const codegen::Requirements& requirements,
                      const KernelSet& kernels, const ConstantNumbers& constants,
                      const std::vector<std::string>& faults);
   const format::ProgramT& finish(const std::vector<format::Constant>& constants);
 
  private:
+  void describeArguments(const ir::Graph& graph, format::BlockT& block);
+  void describeBlock(const ir::Block& source, format::BlockT& block);
   // For each fusion that runs, its inputs, its result and its workspaces.
-  std::vector<std::vector<format::Buffer>> assignBuffers(llvm::ArrayRef<ir::FusionOp> fusions,
-                                                         const KernelSet& kernels,
+  std::vector<std::vector<format::Buffer>> assignBuffers(const ir::Graph& fused, const KernelSet& kernels,
                                                          const ConstantNumbers& constants,
-                                                         format::ExecutableT& executable);
+                                                         format::RoutineT& routine);
+  // The sizes that were asked for since the last call are this block's.
+  void chargeSlots(size_t block) { slots_[block].merge(sizes_.takeUsedSlots()); }
 
   SizeTable sizes_;
+  std::vector<std::set<SizeTable::Slot>> slots_;
   format::ProgramT program_;
 };
 

@@ -5,12 +5,15 @@ namespace planish {
 using format::SizeKind;
 
 SizeTable::SizeTable(std::span<const ir::SymbolSource> symbols) {
-  for (const ir::SymbolSource& symbol : symbols) add(SizeKind::Symbol, symbol.input, symbol.axis);
+  for (const ir::SymbolSource& symbol : symbols)
+    sizes_.push_back(symbol.isOfInput() ? format::Size(symbol.input, symbol.axis, SizeKind::Symbol)
+                                        : format::Size(0, 0, SizeKind::Assigned));
 }
 
 SizeTable::Slot SizeTable::add(SizeKind kind, int64_t a, int64_t b) {
   const auto [entry, isNew] = known_.try_emplace({kind, a, b}, sizes_.size());
   if (isNew) sizes_.emplace_back(a, b, kind);
+  used_.insert(entry->second);
   return entry->second;
 }
 
@@ -31,6 +34,12 @@ std::vector<SizeTable::Slot> SizeTable::operator()(const ir::Shape& shape) {
   std::vector<Slot> slots;
   for (const ir::Expr& size : shape) slots.push_back((*this)(size));
   return slots;
+}
+
+SizeTable::Slot SizeTable::largestOf(const std::set<Slot>& slots) {
+  Slot largest = (*this)(0);
+  for (const Slot slot : slots) largest = add(SizeKind::Max, largest, slot);
+  return largest;
 }
 
 SizeTable::Slot SizeTable::slotOf(const ir::Atom& atom) {

@@ -15,7 +15,11 @@ class SizeTable {
   explicit SizeTable(std::span<const ir::SymbolSource> symbols);
   Slot operator()(const ir::Expr& size);
   std::vector<Slot> operator()(const ir::Shape& shape);
-  Slot combine(format::SizeKind kind, Slot a, Slot b) { return add(kind, a, b); }
+  Slot sum(Slot a, Slot b) { return add(format::SizeKind::Add, a, b); }
+  // At least 0.
+  Slot largestOf(const std::set<Slot>& slots);
+  // Those that were asked for since the last call, and what they are made of, without the symbols.
+  std::set<Slot> takeUsedSlots() { return std::exchange(used_, {}); }
   const std::vector<format::Size>& sizes() const { return sizes_; }
 
  private:
@@ -23,6 +27,7 @@ class SizeTable {
   Slot slotOf(const ir::Atom& atom);
 
   std::vector<format::Size> sizes_;
+  std::set<Slot> used_;
   std::map<std::tuple<format::SizeKind, int64_t, int64_t>, Slot> known_;
 };
 

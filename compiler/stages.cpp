@@ -29,12 +29,18 @@ void Stages::run(const std::string& stage, const std::function<void()>& body) {
   log(LogLevel::info, target_, stage, " took ", std::fixed, std::setprecision(1), time.count(), " ms");
 }
 
-void Stages::run(const std::string& stage, const ir::Graph& graph, const std::function<void()>& body) {
-  run(stage, body);
+void Stages::run(const std::string& stage, std::span<const ir::Block> blocks,
+                 const std::function<void(ir::Graph&)>& pass) {
+  run(stage, [&] {
+    for (const ir::Block& block : blocks) pass(*block.graph);
+  });
   if (!dumps()) return;
   std::string text;
   llvm::raw_string_ostream stream(text);
-  graph.module().print(stream);
+  for (const auto [number, block] : llvm::enumerate(blocks)) {
+    stream << "// Block " << number << "\n";
+    block.graph->module().print(stream);
+  }
   dump(toText(++dumpedGraphs_, "-", stage, ".mlir"), text);
 }
 

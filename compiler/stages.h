@@ -15,8 +15,9 @@ class Stages {
   // Later dumps have the target in their names.
   void beginTarget(const std::string& name);
   void run(const std::string& stage, const std::function<void()>& body);
-  // Also dumps the graph afterwards.
-  void run(const std::string& stage, const ir::Graph& graph, const std::function<void()>& body);
+  // Runs `pass` on each block, and dumps them afterwards.
+  void run(const std::string& stage, std::span<const ir::Block> blocks,
+           const std::function<void(ir::Graph&)>& pass);
   // Any thread may say that one more of the current stage's `total` parts is done.
   void advance(int64_t total);
 

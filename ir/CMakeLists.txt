@@ -25,7 +25,8 @@ endforeach()
 
 planish_component(
   ir MLIR
-  SOURCES builder_arithmetic.cpp builder_constants.cpp builder_products.cpp builder_views.cpp composites.cpp
+  SOURCES blocks.cpp flow.cpp
+          builder_arithmetic.cpp builder_constants.cpp builder_products.cpp builder_views.cpp composites.cpp
           dialects.cpp expr.cpp expr_bounds.cpp graph.cpp index_maps.cpp known_elements.cpp layout.cpp
           size_facts.cpp ${generated})
 target_include_directories(planish_ir SYSTEM PUBLIC ${generated_root})

@@ -76,9 +76,11 @@ Graph::Graph(std::shared_ptr<mlir::MLIRContext> context, std::shared_ptr<Constan
   replaceModule(mlir::ModuleOp::create(location_));
 }
 
-std::unique_ptr<Graph> Graph::clone() const {
+std::unique_ptr<Graph> Graph::clone() const { return withModule(module().clone()); }
+
+std::unique_ptr<Graph> Graph::withModule(mlir::OwningOpRef<mlir::ModuleOp> module) const {
   std::unique_ptr<Graph> copy(new Graph(context_, constants_));
-  copy->replaceModule(module().clone());
+  copy->replaceModule(std::move(module));
   copy->inputs_ = inputs_;
   copy->outputs_ = outputs_;
   copy->symbols_ = symbols_;
@@ -149,7 +151,7 @@ std::string Graph::describe(const Expr& size) const {
   for (size_t i = 0; i < text.size();) {
     llvm::StringRef rest = llvm::StringRef(text).drop_front(i + 1);
     size_t id = 0;
-    if (text[i] == 's' && !rest.consumeInteger(10, id) && id < symbols_.size()) {
+    if (text[i] == 's' && !rest.consumeInteger(10, id) && id < symbols_.size() && symbols_[id].isOfInput()) {
       named += inputs_[symbols_[id].input].axisNames[symbols_[id].axis];
       i = text.size() - rest.size();
     } else {

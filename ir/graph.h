@@ -49,10 +49,44 @@ struct Port {
   std::vector<std::string> axisNames;
 };
 
-// Symbol `i` is the size of an input along an axis.
+// A symbol is the size of an input along an axis, or is given its value when a block ends.
 struct SymbolSource {
-  int input;
-  int axis;
+  int input = -1;
+  int axis = 0;
+
+  bool isOfInput() const { return input >= 0; }
+};
+
+// Marks an input or an output whose position is that of a variable: memory that outlives a block.
+inline constexpr const char* kVariableAttribute = "variable";
+// On such an output, the number of elements at the variable's start that stay, and that the value follows.
+inline constexpr const char* kKeptAttribute = "kept";
+
+// Copies a variable of int64 into consecutive symbols.
+struct SizeRead {
+  int variable;
+  int firstSymbol;
+  int count;
+};
+
+struct Assignment {
+  Expr symbol;
+  Expr value;
+};
+
+// What the host does after a block's kernels. All expressions see the symbols as the block had them.
+struct BlockExit {
+  std::vector<SizeRead> reads;
+  std::vector<Assignment> assignments;
+  Expr condition = 1;
+  size_t next = 0;
+  size_t otherwise = 0;  // where the condition is 0
+};
+
+// Operations that run without the host, as a graph of their own.
+struct Block {
+  std::unique_ptr<Graph> graph;
+  BlockExit exit;
 };
 
 class Graph {
@@ -60,6 +94,7 @@ class Graph {
   Graph();
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
+  ~Graph();
   // Another graph with the same operations, in the same MLIR context and over the same constants.
   std::unique_ptr<Graph> clone() const;
 
@@ -75,6 +110,23 @@ class Graph {
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
   const std::vector<SymbolSource>& symbols() const { return symbols_; }
+
+  // ---- Blocks (blocks.cpp). ir/flow.h records them. `body()` is the current one.
+
+  Expr addSymbol();
+  int addVariable() { return variableCount_++; }
+  int variableCount() const { return variableCount_; }
+  // A variable changes when the block ends.
+  void store(int variable, Value value, const std::optional<Expr>& kept = {});
+  Value load(int variable, const Shape& shape, DType dtype);
+  // Returns its number. It leads to the next, which knows `nextFacts` or else all that this one did.
+  size_t endBlock(const std::optional<SizeFacts>& nextFacts = {});
+  BlockExit& exitOf(size_t block) { return endedBlocks_[block].exit; }
+  const SizeFacts& facts() const { return facts_; }
+  // Takes all operations out of this graph. The last block has the outputs.
+  std::vector<Block> splitIntoBlocks();
+
+  // ---- Operations
 
   // New operations go at the end, and belong to `node`, such as "node 'fc1' (Gemm)". Errors start with it.
   void beginNode(const std::string& node);
@@ -109,7 +161,14 @@ class Graph {
   const std::vector<SizeCheck>& checks() const { return facts_.checks(); }
 
  private:
+  struct EndedBlock {
+    mlir::OwningOpRef<mlir::ModuleOp> module;
+    SizeFacts facts;
+    BlockExit exit;
+  };
+
   Graph(std::shared_ptr<mlir::MLIRContext> context, std::shared_ptr<ConstantPool> constants);
+  std::unique_ptr<Graph> withModule(mlir::OwningOpRef<mlir::ModuleOp> module) const;
   std::string prefix() const;
   void require(const Expr& violation, const Expr& a, const char* relation, const Expr& b,
                const std::string& what);
@@ -124,6 +183,8 @@ class Graph {
   std::vector<Port> outputs_;
   std::vector<SymbolSource> symbols_;
   SizeFacts facts_;
+  std::vector<EndedBlock> endedBlocks_;
+  int variableCount_ = 0;
 };
 
 }  // namespace planish::ir

@@ -23,6 +23,7 @@ class SizeFacts {
   bool assumeNonNegative(const Expr& e);
   // In the order in which they must be tested: each may rely on those before it.
   const std::vector<SizeCheck>& checks() const { return checks_; }
+  void forgetChecks() { checks_.clear(); }
 
  private:
   struct Equality {

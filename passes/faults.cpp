@@ -18,8 +18,7 @@ std::string possibleFault(ir::Graph& graph, mlir::Operation& op) {
 
 }  // namespace
 
-std::vector<std::string> numberFaults(ir::Graph& graph) {
-  std::vector<std::string> messages;
+void numberFaults(ir::Graph& graph, std::vector<std::string>& messages) {
   for (mlir::Operation& op : graph.body()) {
     const std::string fault = possibleFault(graph, op);
     if (fault.empty()) continue;
@@ -27,7 +26,6 @@ std::vector<std::string> numberFaults(ir::Graph& graph) {
     const std::string node = ir::nodeOf(&op);
     messages.push_back(node.empty() ? fault : toText(node, ": ", fault));
   }
-  return messages;
 }
 
 }  // namespace planish::passes

@@ -193,6 +193,13 @@ void fuse(ir::Graph& graph) {
 
 bool isConstantFusion(ir::FusionOp fusion) { return fusion->hasAttr(kConstantAttribute); }
 
+std::vector<ir::FusionOp> runTimeFusions(const ir::Graph& fused) {
+  std::vector<ir::FusionOp> fusions;
+  llvm::copy_if(fused.body().getOps<ir::FusionOp>(), std::back_inserter(fusions),
+                std::not_fn(isConstantFusion));
+  return fusions;
+}
+
 bool isConstantInput(ir::FusionOp fusion, size_t position) {
   return fusion->getAttrOfType<mlir::DenseBoolArrayAttr>(kConstantInputsAttribute)[position];
 }

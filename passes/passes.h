@@ -42,9 +42,9 @@ class Constness {
   llvm::DenseSet<mlir::Value> constants_;
 };
 
-// Numbers the operations that can meet bad data, in this attribute, and returns their error messages.
+// Numbers the operations that can meet bad data, in this attribute, and appends their error messages.
 inline constexpr const char* kFaultAttribute = "fault";
-std::vector<std::string> numberFaults(ir::Graph& graph);
+void numberFaults(ir::Graph& graph, std::vector<std::string>& messages);
 
 // Groups operations into fusions, after which the graph holds only those, inputs, constants and outputs.
 // A softmax or a normalize is decomposed within its fusion, and the last operation of that gets this
@@ -53,6 +53,7 @@ inline constexpr const char* kRowProgramAttribute = "row_program";
 void fuse(ir::Graph& graph);
 // A constant fusion runs while compiling.
 bool isConstantFusion(ir::FusionOp fusion);
+std::vector<ir::FusionOp> runTimeFusions(const ir::Graph& fused);
 bool isConstantInput(ir::FusionOp fusion, size_t position);
 
 }  // namespace planish::passes

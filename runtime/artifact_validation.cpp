@@ -29,7 +29,7 @@ void validateSizes(const ProgramT& program) {
     if (size.kind() == format::SizeKind::Symbol) {
       requireIndex("input", size.a(), program.inputs.size());
       requireIndex("axis", size.b(), program.inputs[size.a()]->shape.size());
-    } else if (size.kind() != format::SizeKind::Constant) {
+    } else if (size.kind() != format::SizeKind::Constant && size.kind() != format::SizeKind::Assigned) {
       requireIndex("earlier size", size.a(), slot);
       requireIndex("earlier size", size.b(), slot);
     }
@@ -43,10 +43,43 @@ void validateTensor(const ProgramT& program, const format::TensorT& tensor) {
   requireSlots(program, tensor.shape);
 }
 
-void validateBuffer(const ProgramT& program, const format::Buffer& buffer) {
+void validateArgument(const ProgramT& program, const format::Argument& argument, bool isLastBlock) {
+  requireSlots(program, {argument.bytes(), argument.kept()});
+  if (argument.role() > format::Role::MAX) fail("an argument has an unknown role");
+  if (argument.role() == format::Role::Input)
+    requireIndex("input", argument.index(), program.inputs.size());
+  else if (argument.role() == format::Role::Output)
+    requireIndex("output", argument.index(), isLastBlock ? program.outputs.size() : 0);
+  else
+    requireIndex("variable", argument.index(), program.variable_count);
+}
+
+void validateBlock(const ProgramT& program, const format::BlockT& block) {
+  const bool isLast = &block == program.blocks.back().get();
+  requireSlots(program, block.slots);
+  for (const auto& check : block.checks) {
+    requireSlots(program, {check->violation});
+    requireSlots(program, check->arguments);
+    for (const uint32_t input : check->inputs) requireIndex("input", input, program.inputs.size());
+  }
+  for (const format::Argument& argument : block.arguments) validateArgument(program, argument, isLast);
+  if (isLast) return;
+  for (const format::SizeRead& read : block.reads) {
+    requireIndex("variable", read.variable(), program.variable_count);
+    requireIndex("symbol", int64_t{read.first_symbol()} + read.count() - 1, program.symbol_count);
+  }
+  for (const format::Assignment& assignment : block.assignments) {
+    requireIndex("symbol", assignment.symbol(), program.symbol_count);
+    requireSlots(program, {assignment.slot()});
+  }
+  requireSlots(program, {block.condition});
+  for (const uint32_t next : {block.next, block.otherwise})
+    requireIndex("block", next, program.blocks.size());
+}
+
+void validateBuffer(const ProgramT& program, const format::BlockT& block, const format::Buffer& buffer) {
   switch (buffer.space()) {
-    case format::Space::Input: return requireIndex("input", buffer.index(), program.inputs.size());
-    case format::Space::Output: return requireIndex("output", buffer.index(), program.outputs.size());
+    case format::Space::Argument: return requireIndex("argument", buffer.index(), block.arguments.size());
     case format::Space::Constant: return requireIndex("constant", buffer.index(), program.constants.size());
     case format::Space::Arena: return requireIndex("size", buffer.index(), program.sizes.size());
   }
@@ -54,16 +87,22 @@ void validateBuffer(const ProgramT& program, const format::Buffer& buffer) {
 }
 
 void validateExecutable(const ProgramT& program, const format::ExecutableT& executable) {
-  requireSlots(program, {executable.arena_bytes, executable.scratch_bytes});
+  if (executable.routines.size() != program.blocks.size())
+    fail("a target does not have a routine for each block");
   for (const auto& kernel : executable.kernels)
     requireIndex("module", kernel->module_, executable.modules.size());
   const size_t gridRank = executable.device == format::DeviceKind::Cpu ? 1 : 3;
-  for (const auto& step : executable.steps) {
-    requireIndex("kernel", step->kernel, executable.kernels.size());
-    if (step->grid.size() != gridRank) fail("the step for ", step->label, " has a grid of the wrong rank");
-    requireSlots(program, step->grid);
-    requireSlots(program, {step->flops, step->bytes});
-    for (const format::Buffer& buffer : step->buffers) validateBuffer(program, buffer);
+  for (size_t block = 0; block < program.blocks.size(); ++block) {
+    const format::RoutineT& routine = *executable.routines[block];
+    requireSlots(program, {routine.arena_bytes, routine.scratch_bytes});
+    for (const auto& step : routine.steps) {
+      requireIndex("kernel", step->kernel, executable.kernels.size());
+      if (step->grid.size() != gridRank) fail("the step for ", step->label, " has a grid of the wrong rank");
+      requireSlots(program, step->grid);
+      requireSlots(program, {step->flops, step->bytes});
+      for (const format::Buffer& buffer : step->buffers)
+        validateBuffer(program, *program.blocks[block], buffer);
+    }
   }
 }
 
@@ -73,11 +112,8 @@ void validate(const ProgramT& program, uint64_t weightBytes) {
   validateSizes(program);
   for (const auto& input : program.inputs) validateTensor(program, *input);
   for (const auto& output : program.outputs) validateTensor(program, *output);
-  for (const auto& check : program.checks) {
-    requireSlots(program, {check->violation});
-    requireSlots(program, check->arguments);
-    for (const uint32_t input : check->inputs) requireIndex("input", input, program.inputs.size());
-  }
+  if (program.blocks.empty()) fail("it has no blocks");
+  for (const auto& block : program.blocks) validateBlock(program, *block);
   for (const format::Constant& constant : program.constants)
     if (constant.offset() % kBufferAlignment != 0 || constant.offset() > weightBytes ||
         constant.bytes() > weightBytes - constant.offset())

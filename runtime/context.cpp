@@ -3,6 +3,7 @@
 #include "planish/text.h"
 #include "runtime/executor.h"
 #include "runtime/launch_plan.h"
+#include "runtime/timing.h"
 
 namespace planish {
 namespace {
@@ -26,7 +27,8 @@ class Context::Impl::ResidentArguments {
   ResidentArguments(Context::Impl& context, std::span<const TensorView> inputs, int runs) {
     if (runs < 1) fail("the number of runs must be at least 1, not ", runs);
     const Device device = context.program_.device;
-    outputs_ = context.allocateOutputs(inputs, device);
+    context.prepare(inputs);
+    outputs_ = context.allocateOutputs(device);
     for (const TensorView& input : inputs)
       inputs_.push_back(
           Tensor::wrap(input.dtype, {input.shape.begin(), input.shape.end()}, input.data, input.device)
@@ -46,15 +48,22 @@ class Context::Impl::ResidentArguments {
 };
 
 Context::Impl::Impl(const Program::Impl& program)
-    : program_(program), sizes_(program.artifact), runner_(program.loaded->makeRunner()) {}
+    : program_(program), flow_(program.artifact, program.executable, *program.loaded, program.device) {}
 
-const std::vector<Shape>& Context::Impl::outputShapes(std::span<const TensorView> inputs) {
-  if (sizes_.bind(inputs)) runnerFitsSizes_ = false;
-  return sizes_.outputShapes();
+void Context::Impl::prepare(std::span<const TensorView> inputs) {
+  flow_.begin(inputs);
+  for (size_t index = 0; index < inputs.size(); ++index)
+    checkMemory("input", program_.artifact.inputs()[index], inputs[index]);
+  flow_.advance(inputs);
 }
 
-std::vector<Tensor> Context::Impl::allocateOutputs(std::span<const TensorView> inputs, Device device) {
-  const std::vector<Shape>& shapes = outputShapes(inputs);
+const std::vector<Shape>& Context::Impl::outputShapes(std::span<const TensorView> inputs) {
+  flow_.hasOneBlock() ? flow_.begin(inputs) : prepare(inputs);
+  return flow_.sizes().outputShapes();
+}
+
+std::vector<Tensor> Context::Impl::allocateOutputs(Device device) const {
+  const std::vector<Shape>& shapes = flow_.sizes().outputShapes();
   std::vector<Tensor> outputs;
   outputs.reserve(shapes.size());
   for (size_t index = 0; index < shapes.size(); ++index)
@@ -64,10 +73,10 @@ std::vector<Tensor> Context::Impl::allocateOutputs(std::span<const TensorView> i
 
 std::vector<Tensor> Context::Impl::run(std::span<const TensorView> inputs) {
   const bool onHost = std::ranges::all_of(inputs, &Device::isHost, &TensorView::device);
-  std::vector<Tensor> outputs = allocateOutputs(inputs, onHost ? Device{} : program_.device);
+  prepare(inputs);
+  std::vector<Tensor> outputs = allocateOutputs(onHost ? Device{} : program_.device);
   viewAll(outputs, outputViews_);
-  checkArguments({inputs, outputViews_});
-  execute({inputs, outputViews_});
+  flow_.finish({inputs, outputViews_});
   return outputs;
 }
 
@@ -93,22 +102,19 @@ void Context::Impl::checkDisjoint(const Arguments& arguments) const {
 }
 
 void Context::Impl::runInto(const Arguments& arguments) {
-  checkArguments(arguments);
+  prepare(arguments.inputs);
+  checkOutputs(arguments.outputs);
   checkDisjoint(arguments);
-  execute(arguments);
+  flow_.finish(arguments);
 }
 
-void Context::Impl::checkArguments(const Arguments& arguments) {
-  const std::vector<Shape>& shapes = outputShapes(arguments.inputs);
-  for (size_t index = 0; index < arguments.inputs.size(); ++index)
-    checkMemory("input", program_.artifact.inputs()[index], arguments.inputs[index]);
-
+void Context::Impl::checkOutputs(std::span<const TensorView> outputs) const {
+  const std::vector<Shape>& shapes = flow_.sizes().outputShapes();
   const std::vector<TensorSpec>& specs = program_.artifact.outputs();
-  if (arguments.outputs.size() != specs.size())
-    fail("got ", arguments.outputs.size(), " outputs, but the model gives ", specs.size(), ": ",
-         quotedNames(specs));
+  if (outputs.size() != specs.size())
+    fail("got ", outputs.size(), " outputs, but the model gives ", specs.size(), ": ", quotedNames(specs));
   for (size_t index = 0; index < specs.size(); ++index) {
-    const TensorView& output = arguments.outputs[index];
+    const TensorView& output = outputs[index];
     if (output.dtype != specs[index].dtype || !std::ranges::equal(output.shape, shapes[index]))
       fail("output '", specs[index].name, "': expected ", specs[index].dtype, " ", shapeText(shapes[index]),
            ", got ", output.dtype, " ", shapeText(output.shape));
@@ -116,36 +122,49 @@ void Context::Impl::checkArguments(const Arguments& arguments) {
   }
 }
 
-void Context::Impl::execute(const Arguments& arguments) {
-  if (!runnerFitsSizes_) runner_->resize(sizes_.slots());
-  runnerFitsSizes_ = true;
-  if (const uint32_t status = runner_->run(arguments); status != 0) {
-    const std::vector<std::string>& faults = program_.executable.faults;
-    fail(status <= faults.size() ? faults[status - 1]
-                                 : toText("a kernel reported the unknown fault ", status));
-  }
-}
-
 double Context::Impl::time(std::span<const TensorView> inputs, int runs) {
-  return runner_->timeRun(ResidentArguments(*this, inputs, runs).arguments(), runs);
+  const ResidentArguments resident(*this, inputs, runs);
+  if (flow_.hasOneBlock()) {
+    double seconds = 0;
+    flow_.finish(resident.arguments(),
+                 [&](size_t, Runner& runner, const Arguments& own) { seconds = runner.timeRun(own, runs); });
+    return seconds;
+  }
+  std::vector<double> samples(runs);
+  for (double& sample : samples) sample = secondsTaken([&] { runInto(resident.arguments()); });
+  return median(samples);
 }
 
+// A block that runs many times is timed once, and counted each time.
 std::vector<StepProfile> Context::Impl::profile(std::span<const TensorView> inputs, int runs) {
-  const std::vector<double> seconds =
-      runner_->timeSteps(ResidentArguments(*this, inputs, runs).arguments(), runs);
-  const std::span<const int64_t> slots = sizes_.slots();
-  std::vector<StepProfile> steps;
-  for (const auto& step : program_.executable.steps) {
-    if (isSkipped(*step, slots)) continue;
-    const format::KernelT& kernel = *program_.executable.kernels[step->kernel];
-    steps.push_back({.label = step->label,
-                     .kernel = kernel.symbol,
-                     .description = kernel.description,
-                     .seconds = seconds[steps.size()],
-                     .flops = slots[step->flops],
-                     .bytes = slots[step->bytes]});
+  const ResidentArguments resident(*this, inputs, runs);
+  std::map<size_t, std::pair<int64_t, std::vector<StepProfile>>> blocks;
+  const Flow::Observer observe = [&](size_t block, Runner& runner, const Arguments& own) {
+    auto& [visits, steps] = blocks[block];
+    if (visits++ > 0) return;
+    const std::vector<double> seconds = runner.timeSteps(own, runs);
+    const std::span<const int64_t> slots = flow_.sizes().slots();
+    for (const auto& step : program_.executable.routines[block]->steps) {
+      if (isSkipped(*step, slots)) continue;
+      const format::KernelT& kernel = *program_.executable.kernels[step->kernel];
+      steps.push_back({step->label, kernel.symbol, kernel.description, seconds[steps.size()],
+                       slots[step->flops], slots[step->bytes]});
+    }
+  };
+  flow_.begin(resident.arguments().inputs);
+  flow_.advance(resident.arguments().inputs, observe);
+  flow_.finish(resident.arguments(), observe);
+
+  std::vector<StepProfile> all;
+  for (auto& [block, timed] : blocks) {
+    for (StepProfile& step : timed.second) {
+      step.seconds *= static_cast<double>(timed.first);
+      step.flops *= timed.first;
+      step.bytes *= timed.first;
+      all.push_back(std::move(step));
+    }
   }
-  return steps;
+  return all;
 }
 
 Context::Context(const Program& program)

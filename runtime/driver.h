@@ -13,7 +13,7 @@
 
 namespace planish {
 
-// A run's tensors, already checked. Each is on the host or on the runner's device.
+// What a run or a block reads and writes, already checked. Each is on the host or on the runner's device.
 struct Arguments {
   std::span<const TensorView> inputs;
   std::span<const TensorView> outputs;
@@ -24,7 +24,7 @@ struct Arguments {
   }
 };
 
-// The device's side of a Context.
+// The device's side of one block in a Context.
 class Runner {
  public:
   virtual ~Runner() = default;
@@ -45,7 +45,8 @@ class Runner {
 class LoadedExecutable {
  public:
   virtual ~LoadedExecutable() = default;
-  virtual std::unique_ptr<Runner> makeRunner() const = 0;
+  // One for each block. They take turns.
+  virtual std::vector<std::unique_ptr<Runner>> makeRunners() const = 0;
 };
 
 // One device. Any thread may use it.

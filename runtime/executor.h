@@ -10,7 +10,7 @@
 #include "planish/program.h"
 #include "runtime/artifact.h"
 #include "runtime/driver.h"
-#include "runtime/sizes.h"
+#include "runtime/flow.h"
 
 namespace planish {
 
@@ -28,16 +28,15 @@ class Context::Impl {
  private:
   class ResidentArguments;
 
-  std::vector<Tensor> allocateOutputs(std::span<const TensorView> inputs, Device device);
+  // Runs up to the last block.
+  void prepare(std::span<const TensorView> inputs);
+  std::vector<Tensor> allocateOutputs(Device device) const;
   void checkMemory(const char* role, const TensorSpec& spec, const TensorView& tensor) const;
-  void checkArguments(const Arguments& arguments);
+  void checkOutputs(std::span<const TensorView> outputs) const;
   void checkDisjoint(const Arguments& arguments) const;
-  void execute(const Arguments& arguments);
 
   const Program::Impl& program_;
-  Sizes sizes_;
-  std::unique_ptr<Runner> runner_;
-  bool runnerFitsSizes_ = false;
+  Flow flow_;
   std::vector<TensorView> outputViews_;
 };
 

@@ -7,11 +7,13 @@ namespace planish {
 namespace {
 
 TargetInfo describe(const format::ExecutableT& executable) {
-  TargetInfo target{
-      .name = executable.target, .features = executable.features, .steps = std::ssize(executable.steps)};
+  TargetInfo target{.name = executable.target, .features = executable.features};
   for (const auto& kernel : executable.kernels)
     target.kernels.push_back({kernel->symbol, kernel->description});
-  for (const auto& step : executable.steps) ++target.kernels[step->kernel].steps;
+  for (const auto& routine : executable.routines) {
+    target.steps += std::ssize(routine->steps);
+    for (const auto& step : routine->steps) ++target.kernels[step->kernel].steps;
+  }
   for (const auto& module : executable.modules) target.codeBytes += std::ssize(module->code);
   return target;
 }
@@ -39,7 +41,8 @@ std::vector<PlannedMemory> plannedMemory(const std::filesystem::path& artifact,
   sizes.bind(inputs);
   std::vector<PlannedMemory> plans;
   for (const auto& executable : opened.program().executables)
-    plans.push_back({sizes.slots()[executable->arena_bytes], sizes.slots()[executable->scratch_bytes]});
+    plans.push_back({sizes.slots()[executable->routines[0]->arena_bytes],
+                     sizes.slots()[executable->routines[0]->scratch_bytes]});
   return plans;
 }
 

@@ -25,12 +25,12 @@ bool isSkipped(const format::StepT& step, std::span<const int64_t> slots) {
   return std::ranges::any_of(step.grid, [&](uint32_t slot) { return slots[slot] <= 0; });
 }
 
-void LaunchPlan::build(const format::ProgramT& program, const format::ExecutableT& executable,
+void LaunchPlan::build(const format::ProgramT& program, const format::RoutineT& routine,
                        std::span<const int64_t> slots, const std::byte* weights, std::byte* arena) {
   launches_.clear();
   buffers_.clear();
   uses_.clear();
-  for (const auto& step : executable.steps) {
+  for (const auto& step : routine.steps) {
     if (isSkipped(*step, slots)) continue;
     const Launch launch{step.get(), gridOf(*step, slots), buffers_.size()};
     for (const format::Buffer& buffer : step->buffers) {
@@ -39,8 +39,7 @@ void LaunchPlan::build(const format::ProgramT& program, const format::Executable
       } else if (buffer.space() == format::Space::Arena) {
         buffers_.push_back(arena + slots[buffer.index()]);
       } else {
-        const size_t before = buffer.space() == format::Space::Output ? program.inputs.size() : 0;
-        uses_.push_back({launches_.size(), buffers_.size(), before + buffer.index()});
+        uses_.push_back({launches_.size(), buffers_.size(), buffer.index()});
         buffers_.push_back(nullptr);
       }
     }

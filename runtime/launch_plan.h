@@ -1,4 +1,4 @@
-// An executable's steps for one set of input shapes, with their grids and addresses worked out.
+// A routine's steps for one set of sizes, with their grids and addresses worked out.
 #pragma once
 
 #include <array>
@@ -22,8 +22,8 @@ struct Launch {
 class LaunchPlan {
  public:
   // Reuses its memory, so that a change of shape allocates nothing once the plan is warm.
-  void build(const format::ProgramT& program, const format::ExecutableT& executable,
-             std::span<const int64_t> slots, const std::byte* weights, std::byte* arena);
+  void build(const format::ProgramT& program, const format::RoutineT& routine, std::span<const int64_t> slots,
+             const std::byte* weights, std::byte* arena);
 
   // `addressOf` takes an index into the inputs followed by the outputs. `changed` takes one into
   // `launches()`, and is called once for each launch that has a new address.

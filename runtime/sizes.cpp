@@ -56,12 +56,43 @@ Sizes::Sizes(const Artifact& artifact)
       slots_(artifact.program().sizes.size()),
       outputShapes_(artifact.outputs().size()) {}
 
-bool Sizes::bind(std::span<const TensorView> inputs) {
-  if (isBoundTo(inputs)) return false;
+void Sizes::bind(std::span<const TensorView> inputs) {
+  if (isBoundTo(inputs)) return;
   bound_ = false;
   checkSignature(inputs);
-  evaluate(inputs);
-  checkConditions(inputs);
+  const format::ProgramT& program = artifact_.program();
+  for (size_t slot = 0; slot < program.symbol_count; ++slot) {
+    const format::Size& size = program.sizes[slot];
+    slots_[slot] = size.kind() == SizeKind::Symbol ? inputs[size.a()].shape[size.b()] : 0;
+  }
+  evaluate(*program.blocks[0], inputs);
+  checkInputShapes(inputs);
+  checkAndEnter(0, inputs);
+  // Later blocks overwrite the slots.
+  bound_ = program.blocks.size() == 1;
+}
+
+size_t Sizes::leave(size_t block, std::span<const TensorView> inputs) {
+  const format::BlockT& ended = *artifact_.program().blocks[block];
+  const size_t next = slots_[ended.condition] != 0 ? ended.next : ended.otherwise;
+  assigned_.clear();
+  for (const format::Assignment& assignment : ended.assignments)
+    assigned_.push_back(slots_[assignment.slot()]);
+  for (size_t index = 0; index < assigned_.size(); ++index)
+    slots_[ended.assignments[index].symbol()] = assigned_[index];
+  evaluate(*artifact_.program().blocks[next], inputs);
+  checkAndEnter(next, inputs);
+  return next;
+}
+
+void Sizes::checkAndEnter(size_t block, std::span<const TensorView> inputs) {
+  for (const auto& check : artifact_.program().blocks[block]->checks) {
+    if (slots_[check->violation] == 0) continue;
+    std::vector<std::string> involved;
+    for (const uint32_t index : check->inputs) involved.push_back(inputShapeText(artifact_, inputs, index));
+    fail(formatMessage(*check, slots_), involved.empty() ? "" : " (" + joined(involved) + ")");
+  }
+  if (block + 1 != artifact_.program().blocks.size()) return;
   for (size_t index = 0; index < outputShapes_.size(); ++index) {
     Shape& shape = outputShapes_[index];
     shape.clear();
@@ -70,8 +101,6 @@ bool Sizes::bind(std::span<const TensorView> inputs) {
       fail("the inputs are too small: output '", artifact_.outputs()[index].name, "' would have shape ",
            shapeText(shape));
   }
-  bound_ = true;
-  return true;
 }
 
 bool Sizes::isBoundTo(std::span<const TensorView> inputs) const {
@@ -99,13 +128,11 @@ void Sizes::checkSignature(std::span<const TensorView> inputs) const {
   }
 }
 
-void Sizes::evaluate(std::span<const TensorView> inputs) {
-  for (size_t slot = 0; slot < slots_.size(); ++slot) {
+void Sizes::evaluate(const format::BlockT& block, std::span<const TensorView> inputs) {
+  for (const uint32_t slot : block.slots) {
     const format::Size& size = artifact_.program().sizes[slot];
     if (size.kind() == SizeKind::Constant)
       slots_[slot] = size.a();
-    else if (size.kind() == SizeKind::Symbol)
-      slots_[slot] = inputs[size.a()].shape[size.b()];
     else if (const std::optional<int64_t> value = combine(size.kind(), slots_[size.a()], slots_[size.b()]))
       slots_[slot] = *value;
     else
@@ -113,7 +140,7 @@ void Sizes::evaluate(std::span<const TensorView> inputs) {
   }
 }
 
-void Sizes::checkConditions(std::span<const TensorView> inputs) const {
+void Sizes::checkInputShapes(std::span<const TensorView> inputs) const {
   const format::ProgramT& program = artifact_.program();
   for (size_t index = 0; index < inputs.size(); ++index) {
     const format::TensorT& declared = *program.inputs[index];
@@ -125,12 +152,6 @@ void Sizes::checkConditions(std::span<const TensorView> inputs) const {
            slots_[slot],
            size.kind() == SizeKind::Symbol ? ", because " + inputShapeText(artifact_, inputs, size.a()) : "");
     }
-  }
-  for (const auto& check : program.checks) {
-    if (slots_[check->violation] == 0) continue;
-    std::vector<std::string> involved;
-    for (const uint32_t index : check->inputs) involved.push_back(inputShapeText(artifact_, inputs, index));
-    fail(formatMessage(*check, slots_), involved.empty() ? "" : " (" + joined(involved) + ")");
   }
 }
 

@@ -14,22 +14,28 @@ class Sizes {
  public:
   explicit Sizes(const Artifact& artifact);
 
-  // Returns whether the shapes differ from those of the previous call, or that call failed.
-  bool bind(std::span<const TensorView> inputs);
+  // Starts a run, in the first block.
+  void bind(std::span<const TensorView> inputs);
+  // Makes a block's assignments, and enters the block that follows, which it returns.
+  size_t leave(size_t block, std::span<const TensorView> inputs);
 
-  // The value of each of the program's sizes. The span itself never changes.
+  std::span<int64_t> symbols() { return std::span(slots_).first(artifact_.program().symbol_count); }
+  // The program's sizes, of which the current block's are valid. The span itself never changes.
   std::span<const int64_t> slots() const { return slots_; }
+  // Valid in the last block.
   const std::vector<Shape>& outputShapes() const { return outputShapes_; }
 
  private:
   bool isBoundTo(std::span<const TensorView> inputs) const;
   void checkSignature(std::span<const TensorView> inputs) const;
-  void evaluate(std::span<const TensorView> inputs);
-  void checkConditions(std::span<const TensorView> inputs) const;
+  void evaluate(const format::BlockT& block, std::span<const TensorView> inputs);
+  void checkInputShapes(std::span<const TensorView> inputs) const;
+  void checkAndEnter(size_t block, std::span<const TensorView> inputs);
 
   const Artifact& artifact_;
   bool bound_ = false;
   std::vector<int64_t> slots_;
+  std::vector<int64_t> assigned_;
   std::vector<Shape> outputShapes_;
 };
 

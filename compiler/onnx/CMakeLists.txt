@@ -20,5 +20,5 @@ planish_component(
   onnx MLIR
   SOURCES import.cpp model_file.cpp node.cpp operators.cpp ops/attention.cpp ops/control.cpp
           ops/elementwise.cpp ops/indexing.cpp ops/normalization.cpp ops/products.cpp ops/quantization.cpp
-          ops/reductions.cpp ops/sampling.cpp ops/shapes.cpp ops/windows.cpp
+          ops/reductions.cpp ops/sampling.cpp ops/sequences.cpp ops/shapes.cpp ops/windows.cpp
   USES planish_ir planish_runtime_core planish_onnx_proto)

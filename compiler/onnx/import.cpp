@@ -7,7 +7,6 @@
 
 #include "compiler/onnx/model_file.h"
 #include "compiler/onnx/operators.h"
-#include "ir/index_maps.h"
 
 namespace planish::importer {
 namespace {
@@ -264,7 +263,8 @@ class Importer {
   Results importNode(Scope& scope, const onnx::NodeProto& node) {
     const std::string name = scope.nodePrefix + (node.name().empty() ? node.output(0) : node.name());
     const std::string type = (isDefaultDomain(node.domain()) ? "" : node.domain() + ".") + node.op_type();
-    graph_.beginNode(toText("node '", name, "' (", type, ")"));
+    const std::string title = toText("node '", name, "' (", type, ")");
+    graph_.beginNode(title);
 
     Attributes attributes;
     for (const auto& attribute : node.attribute()) {
@@ -282,10 +282,16 @@ class Importer {
                   name + "/"};
       return call(inner, *function, inputs);
     }
-    const auto importSubgraph = [&](const onnx::GraphProto& body) {
+    const auto importSubgraph = [&](const onnx::GraphProto& body, const std::vector<Binding>& arguments) {
       Scope inner{&scope, scope.depth + 1, scope.opset, scope.callAttributes, scope.nodePrefix};
       addInitializers(inner, body);
-      return importBody(inner, body.node(), namesOf(body.output()));
+      if (std::ssize(arguments) > body.input_size())
+        graph_.fail("its body takes ", body.input_size(), " inputs, not ", arguments.size());
+      for (const auto [input, argument] : llvm::zip(body.input(), arguments))
+        inner.values[input.name()] = argument;
+      Results results = importBody(inner, body.node(), namesOf(body.output()));
+      graph_.beginNode(title);
+      return results;
     };
     return row->import(Node(graph_, {node, scope.opset, inputs, attributes, file_, importSubgraph}));
   }
@@ -330,17 +336,6 @@ class Importer {
   int64_t nodeCount_ = 0;
 };
 
-// Shape arithmetic leaves unused operations behind, and sizes that turn out equal leave needless views.
-void tidy(Graph& graph) {
-  for (ViewOp view : graph.body().getOps<ViewOp>()) {
-    const Coordinates at = indicesOver(shapeOf(view));
-    if (view.getType() == view.getSource().getType() && sourceCoordinates(view, at) == at)
-      view.replaceAllUsesWith(view.getSource());
-  }
-  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(graph.body())))
-    if (op.use_empty() && !mlir::isa<InputOp, OutputOp>(op)) op.erase();
-}
-
 }  // namespace
 }  // namespace planish::importer
 
@@ -348,6 +343,6 @@ std::unique_ptr<planish::ir::Graph> planish::importOnnx(const std::filesystem::p
                                                         const importer::Shapes& shapes) {
   auto graph = std::make_unique<ir::Graph>();
   importer::Importer(path, *graph).importModel(shapes);
-  importer::tidy(*graph);
+
   return graph;
 }

@@ -12,8 +12,12 @@ bool Node::wantsOutput(int position) const {
   return position < outputCount() && !source_.proto.output(position).empty();
 }
 
+const std::string& Node::inputName(size_t position) const {
+  return source_.proto.input(static_cast<int>(position));
+}
+
 void Node::failOnInput(size_t position, const std::string& problem) const {
-  fail("input '", source_.proto.input(static_cast<int>(position)), "' ", problem);
+  fail("input '", inputName(position), "' ", problem);
 }
 
 const Binding& Node::binding(size_t position) const {
@@ -59,14 +63,15 @@ const Sequence& Node::sequence(size_t position) const {
   return *items;
 }
 
-std::vector<Expr> Node::sizesInput(size_t position) const {
+Value Node::integerInput(size_t position) const {
   const Value x = input(position);
   if (isFloat(x.dtype())) failOnInput(position, toText("must hold integers, not ", x.dtype()));
-  const auto elements = knownElements(x);
-  if (!elements)
-    failOnInput(position, "is known only at run time, but must follow from constants and the inputs' shapes");
-  return *elements;
+  return x;
 }
+
+Shape Node::sizesInput(size_t position) const { return readSizes(integerInput(position)); }
+
+std::vector<Expr> Node::offsetsInput(size_t position) const { return readNumbers(integerInput(position)); }
 
 Expr Node::sizeInput(size_t position) const {
   const std::vector<Expr> all = sizesInput(position);
@@ -93,7 +98,7 @@ Integers Node::integersInput(size_t position) const {
 }
 
 std::optional<std::vector<Expr>> Node::sizes(std::string_view attribute, size_t position) const {
-  if (optionalInput(position)) return sizesInput(position);
+  if (optionalInput(position)) return offsetsInput(position);
   if (!has(attribute)) return std::nullopt;
   const Integers listed = integers(attribute);
   return std::vector<Expr>(listed.begin(), listed.end());
@@ -151,8 +156,8 @@ Value Node::tensor(std::string_view name) const {
   return source_.file.constant(graph_, attribute(name, AttributeProto::TENSOR).t());
 }
 
-Results Node::subgraph(std::string_view name) const {
-  return source_.importSubgraph(attribute(name, AttributeProto::GRAPH).g());
+Results Node::subgraph(std::string_view name, const std::vector<Binding>& arguments) const {
+  return source_.importSubgraph(attribute(name, AttributeProto::GRAPH).g(), arguments);
 }
 
 }  // namespace planish::importer

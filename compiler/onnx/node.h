@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "ir/builder.h"
+#include "ir/flow.h"
 
 namespace onnx {
 class AttributeProto;
@@ -42,7 +42,7 @@ class Node {
     std::vector<Binding> inputs;
     Attributes attributes;
     ModelFile& file;
-    std::function<Results(const onnx::GraphProto&)> importSubgraph;
+    std::function<Results(const onnx::GraphProto&, const std::vector<Binding>&)> importSubgraph;
   };
   Node(Graph& graph, Source source) : graph_(graph), source_(std::move(source)) {}
 
@@ -64,13 +64,17 @@ class Node {
   Value optionalInput(size_t position) const;
   // At least one.
   std::vector<Value> inputs() const;
+  size_t inputCount() const { return source_.inputs.size(); }
+  const std::string& inputName(size_t position) const;
   const Binding& binding(size_t position) const;
   const Sequence& sequence(size_t position) const;
 
-  // These fail unless the input's elements are known while compiling: as sizes, which may be symbolic, or as
-  // constants. The singular ones demand exactly one element.
-  std::vector<Expr> sizesInput(size_t position) const;
+  // Integers, which are read at run time if need be. Sizes cannot be negative, and offsets can. The singular
+  // forms demand exactly one element.
+  Shape sizesInput(size_t position) const;
   Expr sizeInput(size_t position) const;
+  std::vector<Expr> offsetsInput(size_t position) const;
+  // These fail unless the input is a constant.
   std::vector<Scalar> numbersInput(size_t position) const;
   Scalar numberInput(size_t position) const;
   Integers integersInput(size_t position) const;
@@ -91,11 +95,12 @@ class Node {
   std::vector<float> reals(std::string_view name) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
   Value tensor(std::string_view name) const;
-  // Records the nodes of a graph attribute that has no inputs.
-  Results subgraph(std::string_view name) const;
+  // Records the nodes of a graph attribute.
+  Results subgraph(std::string_view name, const std::vector<Binding>& arguments = {}) const;
 
  private:
   const onnx::AttributeProto& attribute(std::string_view name, int type) const;
+  Value integerInput(size_t position) const;
   [[noreturn]] void failOnInput(size_t position, const std::string& problem) const;
 
   Graph& graph_;

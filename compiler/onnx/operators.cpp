@@ -5,9 +5,10 @@ namespace planish::importer {
 const std::map<std::string_view, Operator>& operatorTable() {
   static const auto table = [] {
     std::map<std::string_view, Operator> all;
-    for (const auto family : {attentionOperators, controlOperators, elementwiseOperators, indexingOperators,
-                              normalizationOperators, productOperators, quantizationOperators,
-                              reductionOperators, samplingOperators, shapeOperators, windowOperators})
+    for (const auto family :
+         {attentionOperators, controlOperators, elementwiseOperators, indexingOperators,
+          normalizationOperators, productOperators, quantizationOperators, reductionOperators,
+          samplingOperators, sequenceOperators, shapeOperators, windowOperators})
       for (const Operator& row : family()) all.emplace(row.name, row);
     return all;
   }();

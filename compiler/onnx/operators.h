@@ -30,6 +30,7 @@ Operators productOperators();
 Operators quantizationOperators();
 Operators reductionOperators();
 Operators samplingOperators();
+Operators sequenceOperators();
 Operators shapeOperators();
 Operators windowOperators();
 

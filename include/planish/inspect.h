@@ -32,7 +32,8 @@ struct ArtifactInfo {
   int64_t weightBytes = 0;
 };
 
-// What one context needs beside the weights, inputs and outputs.
+// What one context needs beside the weights, inputs and outputs, up to the first branch, loop or size that
+// depends on data.
 struct PlannedMemory {
   int64_t arenaBytes = 0;
   int64_t scratchBytesPerThread = 0;

@@ -92,7 +92,9 @@ class PLANISH_EXPORT Context {
   Context& operator=(Context&& other) noexcept;
   ~Context();
 
-  // The shapes that a run would give, valid until the next call. The inputs' data is not read.
+  // The shapes that a run would give, valid until the next call. The inputs' data is read only by a program
+  // with
+  // branches, loops or sizes that depend on data, which must run to find them.
   const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs);
 
   std::vector<Tensor> run(std::span<const TensorView> inputs);

@@ -23,7 +23,7 @@ struct CpuExecutable final : LoadedExecutable {
       kernels.push_back(reinterpret_cast<CpuKernel>(modules[kernel->module_].symbol(kernel->symbol)));
   }
 
-  std::unique_ptr<Runner> makeRunner() const override;
+  std::vector<std::unique_ptr<Runner>> makeRunners() const override;
 
   const Artifact& artifact;
   const format::ExecutableT& executable;
@@ -32,17 +32,43 @@ struct CpuExecutable final : LoadedExecutable {
   std::vector<CpuKernel> kernels;
 };
 
+// The threads of one context, started when first needed.
+class Workers {
+ public:
+  explicit Workers(size_t threads) : threads_(threads) {}
+  Workers(Workers&&) = delete;
+  ~Workers() { forgetParentsThreads(); }
+
+  void run(const Job& job, uint32_t tasks) {
+    if (tasks == 1 || threads_ == 1) return job.run(0, tasks, 0);
+    forgetParentsThreads();
+    if (!pool_) pool_ = std::make_unique<ThreadPool>(threads_);
+    pool_->run(job, tasks);
+  }
+
+ private:
+  // After a `fork` the pool's threads do not exist, so it can be neither used nor destroyed.
+  void forgetParentsThreads() {
+    if (forks_ == forkCount()) return;
+    forks_ = forkCount();
+    std::ignore = pool_.release();
+  }
+
+  size_t threads_;
+  uint32_t forks_ = forkCount();
+  std::unique_ptr<ThreadPool> pool_;
+};
+
 class CpuRunner final : public Runner {
  public:
-  explicit CpuRunner(const CpuExecutable& code) : code_(code) {}
-  CpuRunner(CpuRunner&&) = delete;
-  ~CpuRunner() override { forgetParentsThreads(); }
+  CpuRunner(const CpuExecutable& code, const format::RoutineT& routine, std::shared_ptr<Workers> workers)
+      : code_(code), routine_(routine), workers_(std::move(workers)) {}
 
   void resize(std::span<const int64_t> slots) override {
     slots_ = slots;
     // The arena and each thread's scratch share one allocation, and so their huge pages.
-    const size_t arenaBytes = alignedBufferBytes(slots[code_.executable.arena_bytes]);
-    scratchStride_ = alignedBufferBytes(slots[code_.executable.scratch_bytes]) + kBufferAlignment;
+    const size_t arenaBytes = alignedBufferBytes(slots[routine_.arena_bytes]);
+    scratchStride_ = alignedBufferBytes(slots[routine_.scratch_bytes]) + kBufferAlignment;
     size_t bytes = 0;
     if (__builtin_mul_overflow(scratchStride_, code_.threads, &bytes) ||
         __builtin_add_overflow(bytes, arenaBytes, &bytes))
@@ -52,7 +78,7 @@ class CpuRunner final : public Runner {
       memory_ = Pages(bytes);
     }
     scratch_ = memory_.bytes().data() + arenaBytes;
-    plan_.build(code_.artifact.program(), code_.executable, slots, code_.artifact.weights().data(),
+    plan_.build(code_.artifact.program(), routine_, slots, code_.artifact.weights().data(),
                 memory_.bytes().data());
   }
 
@@ -92,32 +118,27 @@ class CpuRunner final : public Runner {
                   .status = &status_,
                   .scratch = scratch_,
                   .scratchStride = scratchStride_};
-    const uint32_t tasks = launch.grid[0];
-    if (tasks == 1 || code_.threads == 1) return job.run(0, tasks, 0);
-    forgetParentsThreads();
-    if (!pool_) pool_ = std::make_unique<ThreadPool>(code_.threads);
-    pool_->run(job, tasks);
-  }
-
-  // After a `fork` the pool's threads do not exist, so it can be neither used nor destroyed.
-  void forgetParentsThreads() {
-    if (forks_ == forkCount()) return;
-    forks_ = forkCount();
-    std::ignore = pool_.release();
+    workers_->run(job, launch.grid[0]);
   }
 
   const CpuExecutable& code_;
+  const format::RoutineT& routine_;
+  std::shared_ptr<Workers> workers_;
   std::span<const int64_t> slots_;
   Pages memory_;
   std::byte* scratch_ = nullptr;
   size_t scratchStride_ = 0;
   LaunchPlan plan_;
   uint32_t status_ = 0;
-  uint32_t forks_ = forkCount();
-  std::unique_ptr<ThreadPool> pool_;
 };
 
-std::unique_ptr<Runner> CpuExecutable::makeRunner() const { return std::make_unique<CpuRunner>(*this); }
+std::vector<std::unique_ptr<Runner>> CpuExecutable::makeRunners() const {
+  const auto workers = std::make_shared<Workers>(threads);
+  std::vector<std::unique_ptr<Runner>> runners(executable.routines.size());
+  for (size_t block = 0; block < runners.size(); ++block)
+    runners[block] = std::make_unique<CpuRunner>(*this, *executable.routines[block], workers);
+  return runners;
+}
 
 class CpuDriver final : public Driver {
  public:

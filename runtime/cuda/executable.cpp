@@ -43,13 +43,14 @@ std::pair<uint64_t, uint64_t> usedWeights(const format::ProgramT& program,
                                           const format::ExecutableT& executable) {
   uint64_t begin = UINT64_MAX;
   uint64_t end = 0;
-  for (const auto& step : executable.steps)
-    for (const format::Buffer& buffer : step->buffers) {
-      if (buffer.space() != format::Space::Constant) continue;
-      const format::Constant& constant = program.constants[buffer.index()];
-      begin = std::min(begin, constant.offset());
-      end = std::max(end, constant.offset() + constant.bytes());
-    }
+  for (const auto& routine : executable.routines)
+    for (const auto& step : routine->steps)
+      for (const format::Buffer& buffer : step->buffers) {
+        if (buffer.space() != format::Space::Constant) continue;
+        const format::Constant& constant = program.constants[buffer.index()];
+        begin = std::min(begin, constant.offset());
+        end = std::max(end, constant.offset() + constant.bytes());
+      }
   return {std::min(begin, end), end};
 }
 

@@ -11,7 +11,7 @@ namespace planish::cuda {
 
 struct Executable final : LoadedExecutable {
   Executable(Gpu& gpu, const Artifact& artifact, const format::ExecutableT& description);
-  std::unique_ptr<Runner> makeRunner() const override;
+  std::vector<std::unique_ptr<Runner>> makeRunners() const override;
 
   Gpu& gpu;
   const format::ProgramT& program;

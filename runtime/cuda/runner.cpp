@@ -14,8 +14,8 @@ constexpr size_t kMaxGraphs = 64;
 
 class GraphRunner final : public Runner {
  public:
-  explicit GraphRunner(const Executable& executable)
-      : executable_(executable), gpu_(executable.gpu), staging_(gpu_) {
+  GraphRunner(const Executable& executable, const format::RoutineT& routine)
+      : executable_(executable), routine_(routine), gpu_(executable.gpu), staging_(gpu_) {
     const Gpu::Scope scope(gpu_);
     // A blocking stream, so that a run follows whatever the application has put on the default stream.
     stream_ = gpu_.make(api().streamDestroy, api().streamCreate, 0U);
@@ -29,9 +29,9 @@ class GraphRunner final : public Runner {
     if (cached != graphs_.end()) return graphs_.splice(graphs_.begin(), graphs_, cached);
 
     const Gpu::Scope scope(gpu_);
-    reserveArena(slots[executable_.description.arena_bytes]);
+    reserveArena(slots[routine_.arena_bytes]);
     if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
-    graphs_.emplace_front(executable_, slots, arena(), status());
+    graphs_.emplace_front(executable_, routine_, slots, arena(), status());
   }
 
   uint32_t run(const Arguments& arguments) override {
@@ -58,7 +58,7 @@ class GraphRunner final : public Runner {
     std::vector<double> seconds(graphs_.front().stepCount());
     double before = 0;
     for (size_t step = 0; step < seconds.size(); ++step) {
-      StepGraph prefix(executable_, slots_, arena(), status(), step + 1);
+      StepGraph prefix(executable_, routine_, slots_, arena(), status(), step + 1);
       prefix.bind(staging_.place(arguments));
       seconds[step] = std::max(0.0, timeReplays(prefix, runs) - before);
       before += seconds[step];
@@ -98,6 +98,7 @@ class GraphRunner final : public Runner {
   }
 
   const Executable& executable_;
+  const format::RoutineT& routine_;
   Gpu& gpu_;
   Gpu::Owned<Stream> stream_;
   // Pinned memory, which kernels write directly.
@@ -111,6 +112,11 @@ class GraphRunner final : public Runner {
 
 }  // namespace
 
-std::unique_ptr<Runner> Executable::makeRunner() const { return std::make_unique<GraphRunner>(*this); }
+std::vector<std::unique_ptr<Runner>> Executable::makeRunners() const {
+  std::vector<std::unique_ptr<Runner>> runners(description.routines.size());
+  for (size_t block = 0; block < runners.size(); ++block)
+    runners[block] = std::make_unique<GraphRunner>(*this, *description.routines[block]);
+  return runners;
+}
 
 }  // namespace planish::cuda

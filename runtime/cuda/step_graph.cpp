@@ -5,16 +5,15 @@
 
 namespace planish::cuda {
 
-StepGraph::StepGraph(const Executable& executable, std::span<const int64_t> slots, std::byte* arena,
-                     uint32_t* status, size_t maxSteps)
+StepGraph::StepGraph(const Executable& executable, const format::RoutineT& routine,
+                     std::span<const int64_t> slots, std::byte* arena, uint32_t* status, size_t maxSteps)
     : executable_(executable),
       symbols_(slots.begin(), slots.begin() + executable.program.symbol_count),
       deviceSymbols_(executable.gpu.allocate(std::span(symbols_).size_bytes())),
       status_(status) {
   if (!symbols_.empty())
     executable.gpu.copy(deviceSymbols_.get(), symbols_.data(), std::span(symbols_).size_bytes());
-  plan_.build(executable.program, executable.description, slots,
-              static_cast<std::byte*>(executable.weights.get()), arena);
+  plan_.build(executable.program, routine, slots, static_cast<std::byte*>(executable.weights.get()), arena);
   stepCount_ = std::min(maxSteps, plan_.launches().size());
 }
 

@@ -16,8 +16,8 @@ namespace planish::cuda {
 class StepGraph {
  public:
   // Takes only the first `maxSteps` of the steps that are not skipped.
-  StepGraph(const Executable& executable, std::span<const int64_t> slots, std::byte* arena, uint32_t* status,
-            size_t maxSteps = SIZE_MAX);
+  StepGraph(const Executable& executable, const format::RoutineT& routine, std::span<const int64_t> slots,
+            std::byte* arena, uint32_t* status, size_t maxSteps = SIZE_MAX);
 
   bool isFor(std::span<const int64_t> slots) const;
   size_t stepCount() const { return stepCount_; }

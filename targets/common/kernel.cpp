@@ -95,7 +95,9 @@ Val Kernel::atomValue(const ir::Atom& atom) {
   if (!symbol) {
     const mlir::OpBuilder::InsertionGuard guard(builder());
     builder().setInsertionPoint(entry_);
-    symbol = convert((sizes_ + atom.id).load(), indexType());
+    // A bound that was read from data, such as the end of a slice, may lie far beyond any size.
+    const Val wide = (sizes_ + atom.id).load();
+    symbol = indexBits_ == 64 ? wide : convert(min(wide, INT32_MAX), indexType());
   }
   return symbol;
 }

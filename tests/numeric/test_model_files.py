@@ -90,14 +90,13 @@ def test_a_function_that_calls_itself(cpu):
 def test_every_problem_is_in_one_message(cpu):
     def build(op, x, sizes):
         first = op.Relu(op.Strange(x))
-        return [op.Odd(first, domain="com.example"), op.Reshape(x, sizes), op.MatMul(x, random(4, 2))]
+        return [op.Odd(first, domain="com.example"), op.Squeeze(x, sizes), op.MatMul(x, random(4, 2))]
 
     assert refusal(cpu, make_model(build, Input("n", 3), Input(2, dtype="int64"))).splitlines() == [
         "the model has 4 problems:",
         "  node 'strange0' (Strange): this operator is not supported",
         "  node 'odd2' (com.example.Odd): this operator is not supported",
-        "  node 'reshape3' (Reshape): input 'x1' is known only at run time, but must follow from constants "
-        "and the inputs' shapes",
+        "  node 'squeeze3' (Squeeze): input 'x1' is known only at run time, but must be a constant",
         "  node 'matmul4' (MatMul): cannot multiply [n, 3] by [4, 2]: 3 is not 4",
     ]
 

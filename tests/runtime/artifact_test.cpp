@@ -74,8 +74,12 @@ TEST_F(ArtifactTest, RefusesReferencesToWhatIsNotThere) {
       [](ProgramT& program) { program.sizes[0] = {0, 2, format::SizeKind::Symbol}; },
       [](ProgramT& program) { program.outputs[0]->dtype = 8; },
       [](ProgramT& program) { program.constants[0] = {0, 4096}; },
-      [](ProgramT& program) { program.executables[0]->steps[0]->kernel = 2; },
-      [](ProgramT& program) { program.executables[0]->steps[0]->buffers[0] = {2, format::Space::Input}; },
+      [](ProgramT& program) { program.executables[0]->routines[0]->steps[0]->kernel = 2; },
+      [](ProgramT& program) {
+        program.executables[0]->routines[0]->steps[0]->buffers[0] = {3, format::Space::Argument};
+      },
+      [](ProgramT& program) { program.blocks[0]->arguments[0] = {0, 0, 0, format::Role::Read}; },
+      [](ProgramT& program) { program.blocks.clear(); },
   };
   for (const auto& change : changes) {
     write(change);

@@ -30,7 +30,7 @@ void declare(format::TensorT& tensor, const char* name, DType dtype, std::vector
 }
 
 void addStep(format::ExecutableT& executable, const char* symbol, std::vector<format::Buffer> buffers) {
-  format::StepT& step = append(executable.steps);
+  format::StepT& step = append(executable.routines[0]->steps);
   step.kernel = executable.kernels.size();
   step.buffers = std::move(buffers);
   step.grid = {n};
@@ -42,13 +42,14 @@ void addStep(format::ExecutableT& executable, const char* symbol, std::vector<fo
 
 void describeExecutable(format::ExecutableT& executable) {
   executable.target = "cpu";
+  format::RoutineT& routine = append(executable.routines);
   const std::string code =
       readFile(fs::read_symlink("/proc/self/exe").parent_path() / "../lib/libsample_kernels.so");
   append(executable.modules).code.assign(code.begin(), code.end());
-  addStep(executable, "addBias", {{0, Space::Input}, {0, Space::Constant}, {zero, Space::Arena}});
-  addStep(executable, "gatherRows", {{zero, Space::Arena}, {1, Space::Input}, {0, Space::Output}});
-  executable.arena_bytes = rowsBytes;
-  executable.scratch_bytes = sixteen;
+  addStep(executable, "addBias", {{0, Space::Argument}, {0, Space::Constant}, {zero, Space::Arena}});
+  addStep(executable, "gatherRows", {{zero, Space::Arena}, {1, Space::Argument}, {2, Space::Argument}});
+  routine.arena_bytes = rowsBytes;
+  routine.scratch_bytes = sixteen;
   executable.faults = {"node '/gatherRows': an index is out of range"};
 }
 
@@ -63,7 +64,12 @@ format::ProgramT describeProgram() {
   declare(append(program.inputs), "x", DType::f32, {n, four});
   declare(append(program.inputs), "rows", DType::i64, {n});
   declare(append(program.outputs), "y", DType::f32, {n, four});
-  format::CheckT& check = append(program.checks);
+  format::BlockT& block = append(program.blocks);
+  block.slots = {zero, four, sixteen, rowsBytes, minusLimit, beyondLimit, violation};
+  block.arguments = {{0, zero, zero, format::Role::Input},
+                     {1, zero, zero, format::Role::Input},
+                     {0, zero, zero, format::Role::Output}};
+  format::CheckT& check = append(block.checks);
   check.violation = violation;
   check.message = "{} rows are {} too many";
   check.arguments = {n, beyondLimit};

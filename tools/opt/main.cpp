@@ -22,7 +22,11 @@ const std::map<std::string, std::function<void(Graph&)>> kPasses{
     {"assign-orders", passes::assignOrders},
     {"avx2-layouts", [](Graph& graph) { planish::cpu::makeTarget("cpu:avx2")->chooseLayouts(graph); }},
     {"separate-outputs", passes::separateOutputs},
-    {"number-faults", passes::numberFaults},
+    {"number-faults",
+     [](Graph& graph) {
+       std::vector<std::string> messages;
+       passes::numberFaults(graph, messages);
+     }},
     {"fuse", passes::fuse},
 };
 

@@ -1,6 +1,7 @@
 // Constants, shape arithmetic, and the operators that only rearrange a tensor.
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "compiler/onnx/operators.h"
 
@@ -61,21 +62,26 @@ Value countingUp(Graph& graph, const Expr& count, DType dtype) {
 Results importRange(const Node& node) {
   Graph& graph = node.graph();
   const DType dtype = node.input(0).dtype();
-  const Scalar step = node.numberInput(2);
-  if (step.real() == 0) node.fail("its step is 0");
-  const auto exact = [&](size_t position) {
-    return isFloat(dtype) ? wholeNumber(node.input(position)) : node.sizeInput(position);
+  const Value start = reshape(widened(node.input(0)), {});
+  const Value span = reshape(widened(node.input(1)), {}) - start;
+  const Value step = reshape(widened(node.input(2)), {});
+  const auto knownStep = knownSplat(step.mlir());
+  if (knownStep && knownStep->real() == 0) node.fail("its step is 0");
+  const auto exact = [&](size_t position) -> std::optional<Expr> {
+    if (isFloat(dtype)) return wholeNumber(node.input(position));
+    const auto elements = knownElements(node.input(position));
+    return elements ? std::optional(elements->at(0)) : std::nullopt;
   };
-  if (const auto start = exact(0), limit = exact(1), stride = exact(2); start && limit && stride) {
-    const int64_t sign = step.real() < 0 ? -1 : 1;
-    const Expr count = max(ceilDiv((*limit - *start) * sign, *stride * sign), 0);
-    return cast(iota(graph, {count}, [&](const Coordinates& at) { return *start + at[0] * *stride; }), dtype);
+  if (const auto first = exact(0), limit = exact(1), stride = exact(2);
+      first && limit && stride && knownStep) {
+    const int64_t sign = knownStep->real() < 0 ? -1 : 1;
+    const Expr count = max(ceilDiv((*limit - *first) * sign, *stride * sign), 0);
+    return cast(iota(graph, {count}, [&](const Coordinates& at) { return *first + at[0] * *stride; }), dtype);
   }
-  const DType wide = widened(node.input(0)).dtype();
-  const double start = node.numberInput(0).real();
-  const double span = Scalar(node.numberInput(1).real() - start).as(wide).real();
-  const int64_t count = Scalar(std::ceil(Scalar(span / step.real()).as(wide).real())).integer();
-  return cast(countingUp(graph, std::max<int64_t>(count, 0), wide) * step + start, dtype);
+  const Value steps =
+      isFloat(dtype) ? ceil(span / step) : (span + step - where(less(step, 0), fullLike(step, -1), 1)) / step;
+  const Expr count = readSizes(maximum(cast(steps, DType::i64), 0))[0];
+  return cast(countingUp(graph, count, step.dtype()) * step + start, dtype);
 }
 
 // The sum over k of `coefficients[k] * cos(2 pi k n / period)`.
@@ -100,8 +106,27 @@ Results importEyeLike(const Node& node) {
               node.dtype("dtype", x.dtype()));
 }
 
+// Any of these sizes may turn out to be 0 or -1.
+Shape resolvedAtRunTime(const Node& node, Value x) {
+  Graph& graph = node.graph();
+  Shape shape = node.offsetsInput(1);
+  Shape isRest;
+  for (const auto [axis, size] : llvm::enumerate(shape)) {
+    graph.requireAtMost(-1, size, "a size cannot be below -1");
+    isRest.push_back(isAtMost(size, -1));
+    const bool copies = !node.flag("allowzero") && axis < x.shape().size();
+    size = max(size, -size) + (copies ? isEqual(size, 0) * x.size(axis) : 0);
+  }
+  graph.requireAtMost(std::accumulate(isRest.begin(), isRest.end(), Expr()), 1, "only one size can be -1");
+  shape = asSymbols(graph, shape);
+  const Expr rest = floorDiv(product(x.shape()), product(shape));
+  for (const auto [size, takesRest] : llvm::zip(shape, isRest)) size = size + takesRest * (rest - 1);
+  return asSymbols(graph, shape);
+}
+
 Results importReshape(const Node& node) {
   const Value x = node.input(0);
+  if (!knownElements(node.input(1))) return reshape(x, resolvedAtRunTime(node, x));
   Shape shape = node.sizesInput(1);
   if (node.flag("allowzero")) return reshape(x, shape);
   // A 0 copies the input's size.

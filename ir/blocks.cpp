@@ -1,0 +1,127 @@
+// A graph's blocks: recording them one after another, and making a graph of each.
+#include "ir/graph.h"
+#include "ir/index_maps.h"
+
+namespace planish::ir {
+namespace {
+
+void tidy(mlir::Block& body) {
+  // Sizes that turn out equal leave needless views.
+  for (mlir::Operation& op : body) {
+    if (!isView(&op) || op.getResult(0).getType() != op.getOperand(0).getType()) continue;
+    const Coordinates at = indicesOver(shapeOf(op.getResult(0)));
+    if (sourceCoordinates(&op, at) == at) op.getResult(0).replaceAllUsesWith(op.getOperand(0));
+  }
+  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (op.use_empty() && !mlir::isa<OutputOp>(op)) op.erase();
+}
+
+// Brings the values of earlier blocks into a later one.
+class Crossings {
+ public:
+  explicit Crossings(Graph& whole) : whole_(whole) {}
+
+  // Call for the blocks in their order.
+  void findConstants(mlir::Block& body) {
+    for (mlir::Operation& op : body)
+      if (!mlir::isa<InputOp, OutputOp>(op) &&
+          llvm::all_of(op.getOperands(), [&](mlir::Value x) { return constants_.contains(x); }))
+        constants_.insert(op.getResult(0));
+  }
+
+  void resolve(mlir::Block& body) {
+    mlir::IRMapping local;
+    mlir::OpBuilder builder(whole_.context());
+    for (mlir::Operation& op : body) {
+      builder.setInsertionPoint(&op);
+      for (mlir::OpOperand& use : op.getOpOperands())
+        if (use.get().getParentBlock() != &body) use.set(bring(use.get(), builder, local));
+    }
+  }
+
+ private:
+  mlir::Value bring(mlir::Value value, mlir::OpBuilder& builder, mlir::IRMapping& local) {
+    if (local.contains(value)) return local.lookup(value);
+    mlir::Operation* op = value.getDefiningOp();
+    if (constants_.contains(value) || isView(op) || mlir::isa<InputOp, PadOp>(op)) {
+      for (mlir::Value operand : op->getOperands()) bring(operand, builder, local);
+      return builder.clone(*op, local)->getResult(0);
+    }
+    const auto [entry, isNew] = variables_.try_emplace(value, 0);
+    if (isNew) {
+      entry->second = whole_.addVariable();
+      mlir::OpBuilder atSource = mlir::OpBuilder::atBlockEnd(op->getBlock());
+      OutputOp::create(atSource, op->getLoc(), value, entry->second)
+          ->setAttr(kVariableAttribute, builder.getUnitAttr());
+    }
+    auto load = InputOp::create(builder, op->getLoc(), value.getType(), entry->second);
+    load->setAttr(kVariableAttribute, builder.getUnitAttr());
+    local.map(value, load.getResult());
+    return load;
+  }
+
+  Graph& whole_;
+  llvm::DenseSet<mlir::Value> constants_;
+  llvm::DenseMap<mlir::Value, int> variables_;
+};
+
+}  // namespace
+
+Graph::~Graph() {
+  // Until they are split, blocks use each other's values.
+  if (module_) module_->getOperation()->dropAllReferences();
+  for (const EndedBlock& block : endedBlocks_) block.module.get()->dropAllReferences();
+}
+
+Expr Graph::addSymbol() {
+  symbols_.emplace_back();
+  return Expr::symbol(static_cast<int>(symbols_.size()) - 1);
+}
+
+void Graph::store(int variable, Value value, const std::optional<Expr>& kept) {
+  auto output = OutputOp::create(builder_, location_, value.mlir(), variable);
+  output->setAttr(kVariableAttribute, builder_.getUnitAttr());
+  if (kept) output->setAttr(kKeptAttribute, ExprsAttr::get(context(), {simplify(*kept)}));
+}
+
+Value Graph::load(int variable, const Shape& shape, DType dtype) {
+  const Value value = create<InputOp>(shape, dtype, variable);
+  value.mlir().getDefiningOp()->setAttr(kVariableAttribute, builder_.getUnitAttr());
+  return value;
+}
+
+size_t Graph::endBlock(const std::optional<SizeFacts>& nextFacts) {
+  endedBlocks_.push_back({std::move(module_), facts_, {.next = endedBlocks_.size() + 1}});
+  if (nextFacts) facts_ = *nextFacts;
+  facts_.forgetChecks();
+  replaceModule(mlir::ModuleOp::create(builder_.getUnknownLoc()));
+  return endedBlocks_.size() - 1;
+}
+
+std::vector<Block> Graph::splitIntoBlocks() {
+  endBlock();
+  std::vector<bool> isReached(endedBlocks_.size() + 1);
+  isReached[0] = true;
+  Crossings crossings(*this);
+  for (const auto [number, block] : llvm::enumerate(endedBlocks_)) {
+    crossings.findConstants(*block.module->getBody());
+    if (isReached[number]) isReached[block.exit.next] = isReached[block.exit.otherwise] = true;
+  }
+
+  std::vector<Block> blocks(endedBlocks_.size());
+  for (size_t number = blocks.size(); number-- > 0;) {
+    EndedBlock& ended = endedBlocks_[number];
+    if (!isReached[number]) ended = {mlir::ModuleOp::create(location_), {}, {}};
+    std::unique_ptr<Graph> graph = withModule(std::move(ended.module));
+    graph->facts_ = ended.facts;
+    tidy(graph->body());
+    crossings.resolve(graph->body());
+    graph->simplifySizes();
+    tidy(graph->body());
+    blocks[number] = {std::move(graph), std::move(ended.exit)};
+  }
+  endedBlocks_.clear();
+  return blocks;
+}
+
+}  // namespace planish::ir

@@ -1,0 +1,89 @@
+#include "runtime/flow.h"
+
+#include <algorithm>
+
+#include "runtime/kernel_abi.h"
+
+namespace planish {
+
+using format::Role;
+
+Flow::Flow(const Artifact& artifact, const format::ExecutableT& executable, const LoadedExecutable& loaded,
+           Device device)
+    : program_(artifact.program()),
+      executable_(executable),
+      device_(device),
+      driver_(driverFor(device)),
+      sizes_(artifact),
+      runners_(loaded.makeRunners()),
+      fitted_(runners_.size()),
+      variables_(program_.variable_count) {}
+
+void Flow::advance(std::span<const TensorView> inputs, const Observer& observer) {
+  for (size_t block = 0; block + 1 != runners_.size();) {
+    runBlock(block, {inputs, {}}, observer);
+    for (const format::SizeRead& read : program_.blocks[block]->reads) {
+      const std::span<int64_t> symbols = sizes_.symbols().subspan(read.first_symbol(), read.count());
+      Storage& storage = variables_[read.variable()].current;
+      reserve(storage, 0, symbols.size_bytes());
+      driver_.copy(symbols.data(), storage.memory.get(), symbols.size_bytes());
+    }
+    block = sizes_.leave(block, inputs);
+  }
+}
+
+void Flow::reserve(Storage& storage, size_t kept, size_t bytes) {
+  if (storage.memory && bytes <= storage.bytes) return;
+  // What has grown once will grow again.
+  const size_t room = storage.memory ? bytes + bytes / 2 : bytes;
+  // A kernel that clamps a bad index into an empty tensor still reads one element.
+  Storage larger{driver_.allocate(room + kBufferAlignment), room};
+  if (kept > 0 && storage.memory)
+    driver_.copy(larger.memory.get(), storage.memory.get(), std::min(kept, storage.bytes));
+  storage = std::move(larger);
+}
+
+TensorView Flow::viewOf(const format::Argument& argument, const Arguments& arguments) {
+  if (argument.role() == Role::Input) return arguments.inputs[argument.index()];
+  if (argument.role() == Role::Output) return arguments.outputs[argument.index()];
+  Variable& variable = variables_[argument.index()];
+  Storage& storage = argument.role() == Role::Replace ? variable.spare : variable.current;
+  TensorView view{DType::u8, sizes_.slots().subspan(argument.bytes(), 1), nullptr, device_};
+  const auto kept = static_cast<size_t>(sizes_.slots()[argument.kept()]);
+  reserve(storage, kept, kept + view.bytes());
+  view.data = static_cast<std::byte*>(storage.memory.get()) + kept;
+  return view;
+}
+
+void Flow::runBlock(size_t block, const Arguments& arguments, const Observer& observer) {
+  const std::vector<format::Argument>& wanted = program_.blocks[block]->arguments;
+  // What is written comes last in the list and first here, since growing a variable moves it.
+  views_.resize(wanted.size());
+  size_t reads = 0;
+  for (size_t index = wanted.size(); index-- > 0;) {
+    views_[index] = viewOf(wanted[index], arguments);
+    reads += wanted[index].role() == Role::Input || wanted[index].role() == Role::Read ? 1 : 0;
+  }
+
+  if (!executable_.routines[block]->steps.empty()) {
+    Runner& runner = *runners_[block];
+    std::optional<std::vector<int64_t>>& fitted = fitted_[block];
+    if (!fitted || !std::ranges::equal(*fitted, sizes_.symbols())) {
+      // A resize that fails leaves the runner fit for nothing.
+      std::vector<int64_t> symbols = std::exchange(fitted, std::nullopt).value_or(std::vector<int64_t>());
+      runner.resize(sizes_.slots());
+      symbols.assign(sizes_.symbols().begin(), sizes_.symbols().end());
+      fitted = std::move(symbols);
+    }
+    const Arguments own{std::span(views_).first(reads), std::span(views_).subspan(reads)};
+    if (const uint32_t status = runner.run(own); status != 0)
+      fail(status <= executable_.faults.size() ? executable_.faults[status - 1]
+                                               : toText("a kernel reported the unknown fault ", status));
+    if (observer) observer(block, runner, own);
+  }
+  for (const format::Argument& argument : wanted)
+    if (argument.role() == Role::Replace)
+      std::swap(variables_[argument.index()].current, variables_[argument.index()].spare);
+}
+
+}  // namespace planish
