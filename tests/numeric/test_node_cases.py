@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness import TOLERANCES
+from harness import TOLERANCES, onnx_runtime
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 
 import planish
 
@@ -28,6 +29,27 @@ LIMITS = [
     r"only tensors are supported as outputs",
     r"\(Dropout\): training mode is not supported",
 ]
+
+
+def by_onnx_runtime(case, feeds):
+    return onnx_runtime(case.model)(feeds)
+
+
+def in_float64(case, feeds):
+    operator = next(other for other in CASES if f"{other.name}_expanded" == case.name)
+    exact = ReferenceEvaluator(operator.model).run(None, {name: x.astype(float) for name, x in feeds.items()})
+    return [y.astype(np.float16) for y in exact]
+
+
+# The cases whose own expected values are not used, and what stands in for them.
+OTHER_REFERENCES = {
+    # They carry the rounding of each step in float16.
+    "attention_4d_causal_fp16_expanded": in_float64,
+    # They are the operator's, which its expansion into log(sum(exp(x))) rounds to 0.
+    r"logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?$": by_onnx_runtime,
+    # They count what ceil_mode adds beyond the padding, unlike the cases that have padding.
+    "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": by_onnx_runtime,
+}
 
 
 def is_documented(problem):
@@ -76,6 +98,9 @@ def test_node_case(device, case):
     for inputs, outputs in case.data_sets:
         model = onnx.ModelProto.FromString(case.model.SerializeToString())
         feeds = dict(zip((value.name for value in model.graph.input), inputs, strict=False))
+        for pattern, reference in OTHER_REFERENCES.items():
+            if re.search(pattern, case.name):
+                outputs = reference(case, feeds)
         try:
             program = compile_with_constants(device, model, feeds)
         except planish.Error as error:
@@ -86,6 +111,8 @@ def test_node_case(device, case):
         for actual, expected in zip(results.values(), map(as_array, outputs), strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
             if expected.dtype.name in TOLERANCES:
-                np.testing.assert_allclose(actual.astype(float), expected.astype(float), case.rtol, case.atol)
+                # As in ONNX's own runner.
+                rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
+                np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, case.atol)
             else:
                 np.testing.assert_array_equal(actual, expected)

@@ -101,7 +101,10 @@ Results cumulative(const Node& node) {
 
 Value logSoftmax(Value x, int64_t axis) {
   const Value shifted = widened(x) - maximumOf(widened(x), {axis});
-  return cast(shifted - log(sumOf(exp(shifted), {axis})), x.dtype());
+  // Leaving the largest element's 1 out of the sum keeps the digits of a probability that is nearly 1.
+  const Value isLargest = equal(shifted, 0);
+  const Value ties = sumOf(cast(isLargest, shifted.dtype()), {axis}) - 1;
+  return cast(shifted - log1p(sumOf(where(isLargest, 0, exp(shifted)), {axis}) + ties), x.dtype());
 }
 
 Value hardmax(Value x, int64_t axis) {
