@@ -26,7 +26,7 @@ enum class DeviceAttribute : int {
   capabilityMinor = 76,
   maxSharedBytesPerBlockOptIn = 97,
 };
-enum class FunctionAttribute : int { maxDynamicSharedBytes = 8, nonPortableClusterSizeAllowed = 14 };
+enum class FunctionAttribute : int { maxDynamicSharedBytes = 8, preferredSharedPercent = 9, nonPortableClusterSizeAllowed = 14 };
 enum class JitOption : int { errorLog = 5, errorLogBytes = 6 };
 enum class LaunchAttribute : int { clusterDimension = 4 };
 // NOLINTEND(performance-enum-size)

@@ -111,7 +111,8 @@ class AttentionEmitter {
       const Vals bias = biasAt(firstKey);
       awaitCopies(kernel_);
       kernel_.barrier();
-      kernel_.when(steps - step - 2, [&] {
+      kernel_.mark(4);
+kernel_.when(steps - step - 2, [&] {
         Copies next;
         addKeyCopies(next, kernel_.value(step + 1));
         start(next);
@@ -123,8 +124,9 @@ class AttentionEmitter {
     });
     awaitCopies(kernel_);
     kernel_.barrier();
-    stage(state);
-    kernel_.barrier();
+    kernel_.mark(5);
+stage(state); kernel_.barrier();
+kernel_.mark(6);
     finisher.finish([&](Val row, Val column, int lanes) { return joinWarps(row, column, lanes); });
   }
 

@@ -72,8 +72,22 @@ class PtxKernel final : public gpu::BlockKernel {
   }
   void awaitInputs() override {
     if (launchesEarly_) ptx(*this, "griddepcontrol.wait;");
-    if (launchesEarly_ && gpu::knob("LATE", 0)) ptx(*this, "griddepcontrol.launch_dependents;");
+    if (launchesEarly_ && gpu::knob("LATE", 1) >= 1) ptx(*this, "griddepcontrol.launch_dependents;");
+    mark(3);
   }
+  // KNOB{
+  Val slot;
+  void mark(int i) override {
+    if (!getenv("TRACE")) return;
+    if (i == 0) {
+      slot = ptx(*this, std::string("{.reg .pred p; .reg .b32 a; .reg .b64 t, b; mov.u64 t, %globaltimer; setp.eq.u32 p, $1, 0; mov.u64 b, ") + getenv("TRACE") +
+        "; @p atom.global.add.u32 a, [b], 1; and.b32 a, a, 32767; mad.wide.u32 $0, a, 64, b; add.u64 $0, $0, 64; mov.u32 a, %smid; @p st.global.u32 [$0], a; mov.u32 a, %nctaid.x; @p st.global.u32 [$0+4], a; @p st.global.u64 [$0+16], t; mov.u64 t, %gridid; @p st.global.u64 [$0+8], t;}", {thread()}, {integerType(64)})[0];
+      return;
+    }
+    ptx(*this, "{.reg .pred p; .reg .b64 t; setp.eq.u32 p, $1, 0; mov.u64 t, %globaltimer; @p st.global.u64 [$0+" + std::to_string(8 * i) + "], t;}", {slot, thread()});
+  }
+  // KNOB}
+
 
   Val exp2NonPositive(Val x) override {
     for (int lane = 0; lane < x.lanes(); ++lane)
@@ -133,7 +147,7 @@ class CudaTarget final : public codegen::Target {
                                    .description = plan.description,
                                    .grid = {plan.blocks * plan.applies, 1, 1},
                                    .threads = plan.threads,
-                                   .sharedBytes = plan.sharedBytes,
+                                   .sharedBytes = std::max(plan.sharedBytes, 1024 * gpu::knob(plan.description[0] == 'p' ? "PADP" : plan.description[0] == 'a' ? "PADA" : "PADR", 0)),
                                    .cluster = plan.cluster,
                                    .launchesEarly = architecture_.hardware.launchesEarly});
     }
@@ -176,13 +190,15 @@ class CudaTarget final : public codegen::Target {
     const size_t buffers = fusion.body().getNumArguments() + 1;
     const std::vector parameters(buffers + 2, kernel.pointerType(kGlobalSpace));
     codegen::defineFunction(kernel, module, symbol, parameters, [&](const Vals& arguments) {
-      if (launchesEarly && !gpu::knob("LATE", 0)) ptx(kernel, "griddepcontrol.launch_dependents;");
+      kernel.mark(0);
+ if (launchesEarly && (!gpu::knob("LATE", 1) || (gpu::knob("LATE", 1) == 2 && plan.sharedBytes == 0))) ptx(kernel, "griddepcontrol.launch_dependents;");
       kernel.begin({.buffers = {arguments.begin(), arguments.begin() + buffers},
                     .sizes = arguments[buffers],
                     .status = arguments[buffers + 1],
                     .bufferAlignment = gpu::kChunkBytes,
                     .inputsAreSettled = false});
       plan.emit(kernel);
+kernel.mark(7);
     });
   }
 

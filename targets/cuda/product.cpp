@@ -72,7 +72,8 @@ class ProductEmitter {
     kernel_.ifThen(multiplies, [&] { stage(warp, multiply(warp)); });
 
     schedule_.split > 1 ? await(gathered_, kernel_.i32(0)) : kernel_.barrier();
-    finisher.finish([&](Val row, Val column, int lanes) {
+    kernel_.mark(6);
+finisher.finish([&](Val row, Val column, int lanes) {
       const Pointer first = staging().advance(row * pitch() + column, lanes);
       Val sum = first.load(lanes);
       for (int part = 1; part < schedule_.split; ++part)
@@ -186,8 +187,10 @@ class ProductEmitter {
     const Vals sums = kernel_.forRange(0, ownSteps_, 1, zeros, [&](Val step, Vals next) {
       const Val slot = slotOf(step);
       await(filled_[slot], lapOf(step));
+if (getenv("TRACE")) kernel_.ifThen(equal(step, 0), [&] { kernel_.mark(4); });  // KNOB
+
       if (schedule_.usesGroupProducts) {
-        if (knob("FENCE", 1)) ptx(kernel_, "fence.proxy.async.shared::cta;");
+        if (knob("FENCE", 0)) ptx(kernel_, "fence.proxy.async.shared::cta;");
         next = startGroupProduct(arithmetic_, leftTile(slot) + (warp >> 2) * (64 * kStepBytes),
                                  rightTile(slot), next);
         if (wraps_) kernel_.ifThen(isFirstLane & (step > 0), [&] { emptied_[slotOf(step - 1)].arrive(); });
@@ -227,6 +230,7 @@ class ProductEmitter {
 
   // Puts each row of sums in the shared memory of the block that finishes it.
   void stage(Val warp, const Vals& sums) {
+kernel_.mark(5);
     if (schedule_.split == 1)
       ptx(kernel_, "bar.sync 1, " + std::to_string(schedule_.multiplyingWarps() * kWarp) + ";");
     const Val lane = thread_ & (kWarp - 1);

@@ -97,6 +97,19 @@ ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const
     }
   }
   llvm::sort(candidates, llvm::less_first());
+  // KNOB{
+  if (const char* forced = getenv(toText("F", sizes.columns, "_", sizes.depth).c_str())) {
+    ProductSchedule s;
+    sscanf(forced, "%d/%d/%d/%d/%d", &s.rows, &s.columns, &s.split, &s.stages, &s.residentBlocks);
+    for (auto [cost, c] : candidates)
+      if (c.rows == s.rows && c.columns == s.columns && c.split == s.split) {
+        c.stages = s.stages;
+        c.residentBlocks = s.residentBlocks;
+        return c;
+      }
+  }
+  // KNOB}
+
   return candidates[knob("PICK", 0) % candidates.size()].second;
 }
 
