@@ -71,7 +71,7 @@ void StepGraph::addNode(const Launch& launch) try {
   }
   nodes_.push_back(node);
 } catch (const Error& error) {
-  fail("node '", launch.step->label, "': ", error.what());
+  fail(launch.step->label, ": ", error.what());
 }
 
 void StepGraph::instantiate() {

@@ -26,6 +26,7 @@ struct AttentionSchedule {
   int keyWarps = 1;
   int warpKeys = 32;
   int buffers = 2;
+Residency residency;
 
   int threads() const { return queryWarps * keyWarps * kWarp; }
   int queries() const { return queryWarps * kWarpQueries; }
@@ -53,8 +54,11 @@ AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, cons
   const int64_t mostQueryWarps = divideUp(ir::shapeOf(op)[2].estimate(kTypicalSize), kWarpQueries);
   schedule.queryWarps = std::clamp<int64_t>(std::min(warpsEach, mostQueryWarps), 1, 4);
   if (warpsEach <= 8) {
-    schedule.keyWarps = std::clamp<int64_t>(divideUp(keys.estimate(kTypicalSize), schedule.warpKeys), 1,
-                                            schedule.queryWarps <= 2 ? 8 : 2);
+    const int64_t typicalKeys = keys.estimate(kTypicalSize);
+    const int mostKeyWarps = 8 / schedule.queryWarps;
+    schedule.warpKeys = std::clamp<int64_t>(16 * divideUp(typicalKeys, 16 * mostKeyWarps), 16, 64);
+    schedule.keyWarps = mostKeyWarps;
+    if (warpsEach <= 4 && hardware.launchesEarly) schedule.residency = {2, true};
   } else if (schedule.elementBytes == 2) {
     schedule.warpKeys = 64;
   }
@@ -63,9 +67,13 @@ AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, cons
   schedule.warpKeys = knob("WK", schedule.warpKeys);
   while (true) {
     schedule.buffers = ir::provablyAtMost(keys, schedule.keys()) ? 1 : 2;
-    if (schedule.sharedBytes() <= std::min(hardware.sharedBytes, 113 * 1024)) return schedule;
-    int& cut = schedule.keyWarps > 1 ? schedule.keyWarps : schedule.queryWarps;
-    cut = (cut + 1) / 2;
+    if (schedule.sharedBytes() <= std::min(hardware.sharedBytes, std::max(hardware.sharedBytesAmong(2), 96 * 1024))) return schedule;
+    if (schedule.warpKeys > 16) {
+      schedule.warpKeys -= 16;
+    } else {
+      int& cut = schedule.keyWarps > 1 ? schedule.keyWarps : schedule.queryWarps;
+      cut = (cut + 1) / 2;
+    }
   }
 }
 
@@ -356,7 +364,8 @@ std::vector<Plan> planAttention(const Fusion& fusion, const Hardware& hardware) 
                 .blocks = ir::product(gridOf(shape, schedule)),
                 .threads = schedule.threads(),
                 .emit = [=](BlockKernel& kernel) { AttentionEmitter(kernel, schedule).emit(); },
-                .sharedBytes = schedule.sharedBytes()};
+                .sharedBytes = schedule.sharedBytes(),
+.residency = schedule.residency};
   });
 }
 

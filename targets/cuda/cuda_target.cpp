@@ -18,6 +18,8 @@ namespace LLVM = mlir::LLVM;
 constexpr unsigned kGlobalSpace = 1;
 constexpr unsigned kSharedSpace = 3;
 constexpr const char* kSharedSymbol = "shared";
+// Marks every other contraction or attention. See `claimOf`.
+constexpr const char* kOddTurnAttribute = "odd_turn";
 // Swizzled tiles repeat with this period.
 constexpr int kSharedAlignment = 1024;
 
@@ -40,7 +42,7 @@ constexpr Architecture kHopper{"sm_90a",
                                 .maxCluster = 8,
                                 .launchesEarly = true,
                                 .hasBulkCopies = true,
-                                .hasGroupProducts = true}};
+                                .hasGroupProducts = true, .canClaimRegisters = true}};
 constexpr Architecture kFromHopper{"sm_90",
                                    "+ptx81",
                                    90,
@@ -72,7 +74,7 @@ class PtxKernel final : public gpu::BlockKernel {
   }
   void awaitInputs() override {
     if (launchesEarly_) ptx(*this, "griddepcontrol.wait;");
-    if (launchesEarly_ && gpu::knob("LATE", 1) >= 1) ptx(*this, "griddepcontrol.launch_dependents;");
+    if (launchesEarly_ && gpu::knob("LATE", 2) >= 1 && !(gpu::knob("LATE", 2) == 3 && inLoader)) ptx(*this, "griddepcontrol.launch_dependents;");
     mark(3);
   }
   // KNOB{
@@ -80,11 +82,12 @@ class PtxKernel final : public gpu::BlockKernel {
   void mark(int i) override {
     if (!getenv("TRACE")) return;
     if (i == 0) {
-      slot = ptx(*this, std::string("{.reg .pred p; .reg .b32 a; .reg .b64 t, b; mov.u64 t, %globaltimer; setp.eq.u32 p, $1, 0; mov.u64 b, ") + getenv("TRACE") +
-        "; @p atom.global.add.u32 a, [b], 1; and.b32 a, a, 32767; mad.wide.u32 $0, a, 64, b; add.u64 $0, $0, 64; mov.u32 a, %smid; @p st.global.u32 [$0], a; mov.u32 a, %nctaid.x; @p st.global.u32 [$0+4], a; @p st.global.u64 [$0+16], t; mov.u64 t, %gridid; @p st.global.u64 [$0+8], t;}", {thread()}, {integerType(64)})[0];
+      slot = ptx(*this, std::string("{.reg .pred p; .reg .b32 a, n; .reg .b64 t, b; mov.u64 t, %globaltimer; mov.u32 n, %nctaid.x; mov.u32 a, %ctaid.x; add.u32 a, a, 256; setp.ge.u32 p, a, n; setp.eq.and.u32 p, $1, 0, p; mov.u64 b, ") + getenv("TRACE") +
+        "; @p atom.global.add.u32 a, [b], 1; and.b32 a, a, 32767; mad.wide.u32 $0, a, 64, b; add.u64 $0, $0, 64; mov.u32 a, %smid; @p st.global.u32 [$0], a; @p st.global.u32 [$0+4], n; @p st.global.u64 [$0+16], t; mov.u64 t, %gridid; @p st.global.u64 [$0+8], t; selp.b64 $0, $0, 0, p;}", {thread()}, {integerType(64)})[0];
       return;
     }
-    ptx(*this, "{.reg .pred p; .reg .b64 t; setp.eq.u32 p, $1, 0; mov.u64 t, %globaltimer; @p st.global.u64 [$0+" + std::to_string(8 * i) + "], t;}", {slot, thread()});
+    if (i != 3 && i != 7 && gpu::knob("PICK", 0)) return;
+    ptx(*this, "{.reg .pred p; .reg .b64 t; setp.ne.u64 p, $0, 0; mov.u64 t, %globaltimer; @p st.global.u64 [$0+" + std::to_string(8 * i) + "], t;}", {slot});
   }
   // KNOB}
 
@@ -102,11 +105,39 @@ class PtxKernel final : public gpu::BlockKernel {
   bool launchesEarly_;
 };
 
-void markAsKernel(llvm::Function& function, const gpu::Plan& plan) {
+// What a block takes of its multiprocessor.
+struct Claim {
+  int sharedBytes;
+  int registers;  // the most for each thread
+  bool takesAllRegisters = false;
+};
+
+// The GPU puts a block wherever there is most room, so a kernel that starts early crowds onto the multiprocessors
+// that its predecessor left idle. To prevent that, a block takes just over half of something: shared memory and
+// registers in turn, so that there is still room for one block of the next kernel.
+Claim claimOf(const gpu::Fusion& fusion, const gpu::Plan& plan, const gpu::Hardware& hardware) {
+  Claim claim{plan.sharedBytes, gpu::registersEach(plan.threads, plan.residency)};
+  if (!plan.residency.isOneWave || !hardware.canClaimRegisters || !gpu::knob("CLAIM", 1)) return claim;
+  
+  const bool hasWholeGroups = plan.threads % (4 * gpu::kWarp) == 0 && plan.threads > 4 * gpu::kWarp;
+  if (plan.residency.blocks > 1 && hasWholeGroups && fusion.hero()->hasAttr(kOddTurnAttribute)) {
+    // Such a block has a quarter of its threads in each quarter of the multiprocessor.
+claim.registers = llvm::alignTo(gpu::kQuarterRegisters / 2 / (plan.threads / 4) + 1, gpu::kRegisterGranule);
+    claim.takesAllRegisters = true;
+  } else {
+    claim.sharedBytes = std::max(claim.sharedBytes, hardware.sharedBytesAmong(2) + 2 * gpu::Hardware::kSharedGranule);
+    
+  }
+  return claim;
+}
+
+void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& claim) {
   function.setCallingConv(llvm::CallingConv::PTX_Kernel);
   function.setConvergent();
-  function.addFnAttr("nvvm.maxntid", std::to_string(plan.threads));
-  if (plan.residentBlocks > 1) function.addFnAttr("nvvm.minctasm", std::to_string(plan.residentBlocks));
+  if (plan.residency.blocks > 1)
+    function.addFnAttr("nvvm.maxnreg", std::to_string(claim.registers));
+  else
+    function.addFnAttr("nvvm.maxntid", std::to_string(plan.threads));
   if (plan.cluster > 1) function.addFnAttr("nvvm.cluster_dim", std::to_string(plan.cluster) + ",1,1");
   for (llvm::Instruction& instruction : llvm::instructions(function)) {
     // ptxas would move such loads down past the waits that they are meant to overlap.
@@ -132,7 +163,15 @@ class CudaTarget final : public codegen::Target {
 
   Precision precisionFor(Precision asked) const override { return asked; }
   bool emitsAttention(ir::AttentionOp attention) const override { return canEmit(attention); }
-  void chooseLayouts(ir::Graph& graph) const override { gpu::layOutOperands(graph); }
+  void chooseLayouts(ir::Graph& graph) const override {
+    gpu::layOutOperands(graph);
+    bool isOdd = false;
+    for (mlir::Operation& op : graph.body()) {
+      if (!architecture_.hardware.canClaimRegisters || !gpu::arithmeticOf(&op)) continue;
+      if (isOdd) op.setAttr(kOddTurnAttribute, graph.builder().getUnitAttr());
+      isOdd = !isOdd;
+    }
+  }
 
   codegen::CompiledFusion compile(const gpu::Fusion& fusion, const std::string& name,
                                   bool wantsListing) const override {
@@ -147,13 +186,13 @@ class CudaTarget final : public codegen::Target {
                                    .description = plan.description,
                                    .grid = {plan.blocks * plan.applies, 1, 1},
                                    .threads = plan.threads,
-                                   .sharedBytes = std::max(plan.sharedBytes, 1024 * gpu::knob(plan.description[0] == 'p' ? "PADP" : plan.description[0] == 'a' ? "PADA" : "PADR", 0)),
+                                   .sharedBytes = claimOf(fusion, plan, architecture_.hardware).sharedBytes,
                                    .cluster = plan.cluster,
                                    .launchesEarly = architecture_.hardware.launchesEarly});
     }
     const auto markKernels = [&](llvm::Module& translated) {
       for (const auto [plan, launch] : llvm::zip(plans, compiled.launches))
-        markAsKernel(*translated.getFunction(launch.symbol), plan);
+        markAsKernel(*translated.getFunction(launch.symbol), plan, claimOf(fusion, plan, architecture_.hardware));
     };
     compiled.code = codegen::compileModule(
         *module, {"nvptx64-nvidia-cuda", architecture_.processor, architecture_.ptxVersion, markKernels},
@@ -190,8 +229,10 @@ class CudaTarget final : public codegen::Target {
     const size_t buffers = fusion.body().getNumArguments() + 1;
     const std::vector parameters(buffers + 2, kernel.pointerType(kGlobalSpace));
     codegen::defineFunction(kernel, module, symbol, parameters, [&](const Vals& arguments) {
+      if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
+        ptx(kernel, toText("setmaxnreg.dec.sync.aligned.u32 ", claim.registers, ";"));
       kernel.mark(0);
- if (launchesEarly && (!gpu::knob("LATE", 1) || (gpu::knob("LATE", 1) == 2 && plan.sharedBytes == 0))) ptx(kernel, "griddepcontrol.launch_dependents;");
+ if (launchesEarly && (!gpu::knob("LATE", 2) || (gpu::knob("LATE", 2) >= 2 && plan.sharedBytes == 0))) ptx(kernel, "griddepcontrol.launch_dependents;");
       kernel.begin({.buffers = {arguments.begin(), arguments.begin() + buffers},
                     .sizes = arguments[buffers],
                     .status = arguments[buffers + 1],

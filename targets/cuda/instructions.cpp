@@ -8,6 +8,9 @@ namespace {
 
 using Types = llvm::SmallVector<mlir::Type>;
 
+// Tensor cores cut off the bits that tf32 lacks. Without rounding first, that would shrink every product.
+constexpr int kDroppedBits = 0x1FFF;
+
 std::string constraintFor(mlir::Type type) { return type.isF32() ? "f" : type.isInteger(32) ? "r" : "l"; }
 
 // With `updates`, the first arguments are the registers of the results.
@@ -42,6 +45,42 @@ Vals multiplyOnce(Arithmetic arithmetic, const Vals& left, const Vals& right, co
                                          operandList(4, 4), operandList(8, 2), operandList(10, 4));
   return emit(code, text, arguments, Types(4, code.f32Type()), false);
 }
+
+// Counted in chunks: a tile's address, from one 8x8 matrix to the next along K, and from 8 rows to the next.
+Val describe(Val address, int64_t alongDepth, bool isSwizzled) {
+  constexpr int64_t kAlongRows = 8 * gpu::kStepChunks;
+  const int64_t fields = alongDepth << 16 | kAlongRows << 32 | (isSwizzled ? int64_t{1} << 62 : 0);
+  return convertUnsigned(shiftRightUnsigned(address & 0x3FFFF, 4), address.code().integerType(64)) + fields;
+}
+
+// Several wgmma instructions in one piece of assembly, so that nothing touches their sums in between.
+class GroupProducts {
+ public:
+  GroupProducts(Arithmetic arithmetic, const Vals& sums) : arithmetic_(arithmetic), count_(sums.size()), arguments_(sums) {}
+
+  // `left` is a description or four registers.
+  void add(const Vals& left, Val right, int chunk, bool keepsSums = true) {
+    const size_t next = count_ + arguments_.size();
+    text_ += llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, ${5}, {6}, 1, 1{7};\n", 2 * count_,
+                           2 * chunkElements(arithmetic_), nameOf(arithmetic_), operandList(0, count_),
+                           left.size() == 1 ? toText("$", next) : operandList(next, left.size()), next + left.size(),
+                           keepsSums ? 1 : 0, isHalf(storageOf(arithmetic_)) ? ", 0, 0" : "");
+    llvm::append_range(arguments_, left);
+    arguments_.push_back(describe(right, gpu::kPackedColumns, false) + chunk * gpu::kPackedColumns);
+  }
+
+  Vals start() const {
+    Code& code = arguments_[0].code();
+    return emit(code, "wgmma.fence.sync.aligned;\n" + text_ + "wgmma.commit_group.sync.aligned;", arguments_,
+                Types(count_, code.f32Type()), true, true);
+  }
+
+ private:
+  Arithmetic arithmetic_;
+  size_t count_;
+  Vals arguments_;
+  std::string text_;
+};
 
 }  // namespace
 
@@ -80,17 +119,16 @@ void Barrier::arriveAfterCopies() const {
 }
 
 void Barrier::startBulkCopy(Val to, const Pointer& from, Val bytes) const {
-  arriveExpecting(bytes);
   ptx(to.code(), "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];",
       {to, from.address(), bytes, address_});
 }
 
-void Barrier::sendPair(Val rank, Val to, int offset, Val first, Val second) const {
+void Barrier::startSending(Val rank, Val to, Val from, int bytes) const {
   const auto remote = [&](Val address) {
     return emit(to.code(), "mapa.shared::cluster.u32 $0, $1, $2;", {address, rank}, {to.type()}, false)[0];
   };
-  ptx(to.code(), "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [$0], {$1, $2}, [$3];",
-      {remote(to) + offset, first, second, remote(address_)});
+  ptx(to.code(), "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];",
+      {remote(to), from, to.like(bytes), remote(address_)});
 }
 
 void Barrier::await(Val phase, bool sleeps) const {
@@ -113,18 +151,17 @@ Val packPair(Arithmetic arithmetic, Val first, Val second) {
               false)[0];
 }
 
+Val lowPart(Val bits) {
+  const auto real = [&](Val x) { return bitcast(x, bits.code().f32Type()); };
+  return bitcast(real(bits) - real(bits & ~kDroppedBits), bits.elementType()) + (kDroppedBits + 1) / 2;
+}
+
 Fragment::Fragment(Arithmetic arithmetic, std::span<const Val> registers) : high(registers.begin(), registers.end()) {
-  // Tensor cores cut off the 13 bits that tf32 lacks, which would shrink every product.
-  constexpr int kDroppedBits = 0x1FFF;
   for (Val& bits : high) {
     Code& code = bits.code();
-    const auto real = [&](Val x) { return bitcast(x, code.f32Type()); };
-    if (arithmetic == Arithmetic::tf32) {
-      bits = emit(code, "cvt.rna.tf32.f32 $0, $1;", {real(bits)}, {bits.type()}, false)[0];
-    } else if (arithmetic == Arithmetic::splitTf32) {
-      low.push_back(bitcast(real(bits) - real(bits & ~kDroppedBits), bits.type()) + (kDroppedBits + 1) / 2);
-      bits = bits & ~kDroppedBits;
-    }
+    if (arithmetic == Arithmetic::splitTf32) low.push_back(lowPart(bits));
+    if (arithmetic == Arithmetic::tf32)
+      bits = emit(code, "cvt.rna.tf32.f32 $0, $1;", {bitcast(bits, code.f32Type())}, {bits.type()}, false)[0];
   }
 }
 
@@ -141,30 +178,26 @@ void multiplyAdd(Arithmetic arithmetic, const Fragment& left, const Fragment& ri
 }
 
 Vals startGroupProduct(Arithmetic arithmetic, Val left, Val right, const Vals& sums) {
-  Code& code = left.code();
-  // Counted in chunks: the address, from one 8x8 matrix to the next along K, and from 8 rows to the next.
-  const auto describe = [&](Val address, int64_t alongDepth, bool isSwizzled) {
-    constexpr int64_t kAlongRows = 8 * gpu::kStepChunks;
-    const int64_t fields = alongDepth << 16 | kAlongRows << 32 | (isSwizzled ? int64_t{1} << 62 : 0);
-    return convertUnsigned(shiftRightUnsigned(address & 0x3FFFF, 4), code.integerType(64)) + fields;
-  };
-  const size_t count = sums.size();
-  Vals arguments = sums;
-  std::string text = "wgmma.fence.sync.aligned;\n";
-  for (int chunk = 0; chunk < gpu::kStepChunks; chunk += 2) {
-    const size_t next = count + arguments.size();
-    text += llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, ${3}, ${4}, 1, 1, 1, 0, 0;\n",
-                          2 * count, nameOf(arithmetic), operandList(0, count), next, next + 1);
-    arguments.push_back(describe(left, 1, true) + chunk);
-    arguments.push_back(describe(right, gpu::kPackedColumns, false) + chunk * gpu::kPackedColumns);
-  }
-  text += "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 1;";
-  return emit(code, text, arguments, Types(count, code.f32Type()), true, true);
+  GroupProducts products(arithmetic, sums);
+  for (int chunk = 0; chunk < gpu::kStepChunks; chunk += 2)
+    products.add({describe(left, 1, true) + chunk}, right, chunk);
+  return products.start();
 }
 
-Vals awaitGroupProducts(const Vals& sums) {
+Vals startSplitGroupProduct(std::span<const Fragment> left, Val right, Val lowRight, const Vals& sums) {
+  GroupProducts products(Arithmetic::splitTf32, sums);
+  // The small terms come first, so that they lose nothing to the large ones' rounding.
+  for (const auto [i, fragment] : llvm::enumerate(left)) {
+    products.add(fragment.low, right, 2 * i, i > 0);
+    products.add(fragment.high, lowRight, 2 * i);
+  }
+  for (const auto [i, fragment] : llvm::enumerate(left)) products.add(fragment.high, right, 2 * i);
+  return products.start();
+}
+
+Vals awaitGroupProducts(const Vals& sums, int pending) {
   Code& code = sums[0].code();
-  return emit(code, "wgmma.wait_group.sync.aligned 0;", sums, Types(sums.size(), code.f32Type()), true, true);
+  return emit(code, "wgmma.wait_group.sync.aligned " + std::to_string(pending) + ";", sums, Types(sums.size(), code.f32Type()), true, true);
 }
 
 }  // namespace planish::cuda

@@ -35,10 +35,9 @@ class Barrier {
   void arriveExpecting(Val bytes) const;
   // Arrives when this thread's copies so far are done.
   void arriveAfterCopies() const;
-  // Arrives, and announces the bytes of a copy that it starts.
+  // These count their bytes at this barrier, or at its twin in the cluster's block `rank`.
   void startBulkCopy(Val to, const Pointer& from, Val bytes) const;
-  // Stores two floats in the cluster's block `rank`, and counts their bytes at this barrier's twin there.
-  void sendPair(Val rank, Val to, int offset, Val first, Val second) const;
+  void startSending(Val rank, Val to, Val from, int bytes) const;
   // Phases count from 0. Hardware before sm_90 cannot sleep on a barrier.
   void await(Val phase, bool sleeps) const;
 
@@ -56,6 +55,9 @@ Vals loadMatrices(Val address, bool transposed = false);
 // Two floats as one register of half-precision numbers.
 Val packPair(Arithmetic arithmetic, Val first, Val second);
 
+// What is left of float32 `bits` once tensor cores have cut them to tf32, ready to be cut likewise.
+Val lowPart(Val bits);
+
 // A warp's part of an operand: four registers on the left, two on the right.
 struct Fragment {
   Fragment(Arithmetic arithmetic, std::span<const Val> registers);
@@ -65,9 +67,12 @@ struct Fragment {
 };
 void multiplyAdd(Arithmetic arithmetic, const Fragment& left, const Fragment& right, std::span<Val> sums);
 
-// Four warps start to add the product of one step to `sums`, a row of tiles in each, and wait for the step before.
+// Four warps start to add the product of one step to `sums`, a row of tiles in each.
 // The left side is 64 rows with each chunk at `chunk ^ row % 8`, and the right side is packed.
 Vals startGroupProduct(Arithmetic arithmetic, Val left, Val right, const Vals& sums);
-Vals awaitGroupProducts(const Vals& sums);
+// Likewise for split operands, but the product replaces `sums`.
+Vals startSplitGroupProduct(std::span<const Fragment> left, Val right, Val lowRight, const Vals& sums);
+// Until no more than `pending` steps are unfinished.
+Vals awaitGroupProducts(const Vals& sums, int pending);
 
 }  // namespace planish::cuda

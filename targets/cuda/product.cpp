@@ -31,7 +31,8 @@ class ProductEmitter {
         ring_(sharedAddress(kernel.shared(kernel.f32Type(), 0))),
         filled_(ring_ + schedule.barrierOffset()),
         emptied_(filled_[kernel.i32(schedule.stages)]),
-        gathered_(filled_[kernel.i32(2 * schedule.stages)]) {
+        gathered_(filled_[kernel.i32(2 * schedule.stages)]),
+held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
     const Shape grid = gridOf(shape_, schedule);
     const Coordinates block = ir::delinearize(kernel.bind(kernel.block(), ir::product(grid)), grid);
     batch_ = kernel.bind(kernel.value(block[0]), grid[0]);
@@ -50,7 +51,7 @@ class ProductEmitter {
   void emit() {
     const Val firstFinished = rank_ * schedule_.finishedRows();
     const Val finishedRows = min(schedule_.rows - firstFinished, schedule_.finishedRows());
-    prepareBarriers(finishedRows);
+    prepareBarriers();
     const Val firstRow = firstRow_ + kernel_.index(firstFinished);
     TileFinisher finisher(kernel_,
                           {{batch_},
@@ -71,23 +72,31 @@ class ProductEmitter {
     finisher.preload(Inputs::others);
     kernel_.ifThen(multiplies, [&] { stage(warp, multiply(warp)); });
 
-    schedule_.split > 1 ? await(gathered_, kernel_.i32(0)) : kernel_.barrier();
+    kernel_.barrier();
+    if (schedule_.split > 1) exchangeParts(warp);
     kernel_.mark(6);
-finisher.finish([&](Val row, Val column, int lanes) {
-      const Pointer first = staging().advance(row * pitch() + column, lanes);
-      Val sum = first.load(lanes);
-      for (int part = 1; part < schedule_.split; ++part)
-        sum = sum + (first + part * schedule_.finishedRows() * pitch()).load(lanes);
+    finisher.finish([&](Val row, Val column, int lanes) {
+      const auto at = [&](int offset, Val stagedRow) {
+        return kernel_.shared(kernel_.f32Type(), offset).advance(stagedRow * pitch() + column, lanes).load(lanes);
+      };
+      Val sum = at(0, firstFinished + row);
+      for (int part = 0; part < schedule_.split - 1; ++part)
+        sum = sum + at(schedule_.receivedOffset() + part * schedule_.partBytes(), row);
       return sum;
     });
+    // A block must stay until the others have what it sent.
+    if (schedule_.split > 1) ptx(kernel_, "barrier.cluster.wait.aligned;");
   }
 
  private:
   Val narrow(Val index) { return convert(index, kernel_.integerType(32)); }
   int pitch() const { return stagingPitch(schedule_.columns); }
-  Pointer staging() { return kernel_.shared(kernel_.f32Type(), schedule_.stagingOffset()); }
-  Val leftTile(Val slot) const { return ring_ + slot * schedule_.stageBytes(); }
-  Val rightTile(Val slot) const { return leftTile(slot) + schedule_.rows * kStepBytes; }
+  Val leftTile(Val slot) const { return ring_ + slot * (schedule_.rows * kStepBytes); }
+  Val rightTile(Val step) const {
+    return ring_ + schedule_.rightOffset() + (holdsRight() ? step : slotOf(step)) * (schedule_.columns * kStepBytes);
+  }
+  bool holdsRight() const { return schedule_.heldSteps > 0; }
+  Val isFirstLane() const { return equal(thread_ & (kWarp - 1), 0); }
   Val slotOf(Val step) const { return wraps_ ? remainderUnsigned(step, schedule_.stages) : step; }
   Val lapOf(Val step) const { return wraps_ ? divideUnsigned(step, schedule_.stages) : step.like(0); }
   void await(const Barrier& barrier, Val phase) const { barrier.await(phase, hardware_.hasBulkCopies); }
@@ -101,31 +110,38 @@ finisher.finish([&](Val row, Val column, int lanes) {
   }
 
   // Weights do not depend on the kernel before this one, so their first steps are asked for right away.
-  void prepareBarriers(Val finishedRows) {
-    kernel_.ifThen(thread_ < schedule_.stages, [&] {
-      filled_[thread_].initialize(schedule_.loadingThreads + (hardware_.hasBulkCopies ? 1 : 0));
-      if (wraps_) emptied_[thread_].initialize(schedule_.multiplyingWarps());
+  void prepareBarriers() {
+    kernel_.ifThen(equal(thread_, 0), [&] {
+      for (int slot = 0; slot < schedule_.stages; ++slot) {
+        filled_[kernel_.i32(slot)].initialize(schedule_.loadingThreads + (hardware_.hasBulkCopies && !holdsRight() ? 1 : 0));
+        if (wraps_) emptied_[kernel_.i32(slot)].initialize(schedule_.multiplyingWarps());
+      }
+      if (holdsRight()) {
+        held_.initialize(1);
+        held_.arriveExpecting(rightBytes_ * ownSteps_);
+      }
       if (schedule_.split > 1) {
-        kernel_.ifThen(equal(thread_, 0), [&] {
-          gathered_.initialize(1);
-          gathered_.arriveExpecting(finishedRows * (schedule_.split * schedule_.columns * 4));
-        });
+        gathered_.initialize(1);
+        gathered_.arriveExpecting(kernel_.i32((schedule_.split - 1) * schedule_.partBytes()));
         ptx(kernel_, "fence.mbarrier_init.release.cluster;");
       }
       if (hardware_.hasBulkCopies) ptx(kernel_, "fence.proxy.async.shared::cta;");
     });
-    if (copiesRightAhead()) {
-      kernel_.ifThen(thread_ < min(ownSteps_, schedule_.stages), [&] {
-        filled_[thread_].startBulkCopy(rightTile(thread_), rightSource(thread_), rightBytes_);
-      });
-      const Val later = thread_ - kWarp + schedule_.stages;
-      if (wraps_ && knob("L2", 1))
-        kernel_.ifThen((thread_ >= kWarp) & (later < ownSteps_) & equal(firstRow_, 0),
-                       [&] { prefetchToCache(rightSource(later), rightBytes_); });
-    }
     kernel_.barrier();
-    if (schedule_.split > 1)
-      ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
+    if (copiesRightAhead()) {
+      const int ahead = std::max(schedule_.stages, schedule_.heldSteps);
+      // A warp starts one copy at a time.
+      const Val step = (thread_ & (kWarp - 1)) * (schedule_.threads() / kWarp) + (thread_ >> 5);
+      kernel_.ifThen(step < min(ownSteps_, ahead), [&] { startRightCopy(step); });
+      if (wraps_ && !holdsRight() && schedule_.residency.isOneWave && knob("L2", 1)) kernel_.ifThen((step + ahead < ownSteps_) & equal(firstRow_, 0), [&] { prefetchToCache(rightSource(step + ahead), rightBytes_); });
+    }
+    if (schedule_.split > 1) ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
+  }
+
+  void startRightCopy(Val step) {
+    const Barrier barrier = holdsRight() ? held_ : filled_[slotOf(step)];
+    if (!holdsRight()) barrier.arriveExpecting(rightBytes_);
+    barrier.startBulkCopy(rightTile(step), rightSource(step), rightBytes_);
   }
 
   void load(Val loader) {
@@ -148,26 +164,29 @@ finisher.finish([&](Val row, Val column, int lanes) {
         sources.push_back(chunkAt(kernel_, op_.getLhs(), {batch_, row, depth}, isReal));
       }
       // The wait is inside the loop so that the addresses are worked out before it.
-      kernel_.ifThen(equal(step, 0), [&] { kernel_.awaitInputs(); });
+      kernel_.inLoader = true;  // KNOB
+kernel_.ifThen(equal(step, 0), [&] { kernel_.awaitInputs(); });
+kernel_.inLoader = false;  // KNOB
+
       if (wraps_) kernel_.ifThen(step >= schedule_.stages, [&] { await(emptied_[slot], lapOf(step) - 1); });
       for (const auto [i, source] : llvm::enumerate(sources))
         startCopy(leftTile(slot) + place + i * rowsAtOnce * kStepBytes, source);
-      loadRight(loader, step, slot);
+      loadRight(loader, step);
       filled_[slot].arriveAfterCopies();
     });
   }
 
-  void loadRight(Val loader, Val step, Val slot) {
+  void loadRight(Val loader, Val step) {
     if (!hardware_.hasBulkCopies) {
       const Pointer source = rightSource(step);
       for (int first = 0; first < schedule_.columns * kStepChunks; first += schedule_.loadingThreads) {
         const Val chunk = loader + first;
-        startCopy(rightTile(slot) + chunk * kChunkBytes,
+        startCopy(rightTile(step) + chunk * kChunkBytes,
                   {source + chunk * chunkElements(arithmetic_), chunk * kChunkBytes < rightBytes_});
       }
-    } else if (wraps_ || !copiesRightAhead()) {
+    } else if ((wraps_ && !holdsRight()) || !copiesRightAhead()) {
       kernel_.ifThen(equal(loader, 0) & (step >= (copiesRightAhead() ? schedule_.stages : 0)),
-                     [&] { filled_[slot].startBulkCopy(rightTile(slot), rightSource(step), rightBytes_); });
+                     [&] { startRightCopy(step); });
     }
   }
 
@@ -182,34 +201,91 @@ finisher.finish([&](Val row, Val column, int lanes) {
 
   // The warp's sums, tile by tile along its rows.
   Vals multiply(Val warp) {
-    const Val isFirstLane = equal(thread_ & (kWarp - 1), 0);
+    if (holdsRight()) await(held_, kernel_.i32(0));
     const Vals zeros(schedule_.warpRows * schedule_.warpColumns / kWarp, kernel_.f32(0));
-    const Vals sums = kernel_.forRange(0, ownSteps_, 1, zeros, [&](Val step, Vals next) {
-      const Val slot = slotOf(step);
-      await(filled_[slot], lapOf(step));
-if (getenv("TRACE")) kernel_.ifThen(equal(step, 0), [&] { kernel_.mark(4); });  // KNOB
-
-      if (schedule_.usesGroupProducts) {
-        if (knob("FENCE", 0)) ptx(kernel_, "fence.proxy.async.shared::cta;");
-        next = startGroupProduct(arithmetic_, leftTile(slot) + (warp >> 2) * (64 * kStepBytes),
-                                 rightTile(slot), next);
-        if (wraps_) kernel_.ifThen(isFirstLane & (step > 0), [&] { emptied_[slotOf(step - 1)].arrive(); });
-      } else {
-        multiplyInWarp(warp, slot, next);
-        if (wraps_) {
-          ptx(kernel_, "bar.warp.sync -1;");
-          kernel_.ifThen(isFirstLane, [&] { emptied_[slot].arrive(); });
-        }
-      }
-      return next;
+    if (schedule_.splitsInShared) return multiplySplitInGroups(warp, zeros);
+    if (schedule_.usesGroupProducts) return multiplyInGroups(warp, zeros);
+    return foldSteps(zeros, [&](Val step, Vals sums) {
+      multiplyInWarp(warp, step, sums);
+      ptx(kernel_, "bar.warp.sync -1;");
+      release(step);
+      return sums;
     });
-    return schedule_.usesGroupProducts ? awaitGroupProducts(sums) : sums;
   }
 
-  void multiplyInWarp(Val warp, Val slot, std::span<Val> sums) {
+  // `body` runs once a step's operands have arrived.
+  Vals foldSteps(const Vals& initial, const Code::LoopBody& body) {
+    return kernel_.forRange(0, ownSteps_, 1, initial, [&](Val step, const Vals& carried) {
+      await(filled_[slotOf(step)], lapOf(step));
+      if (getenv("TRACE")) kernel_.ifThen(equal(step, 0), [&] { kernel_.mark(4); });  // KNOB
+      return body(step, carried);
+    });
+  }
+
+  void release(Val step) {
+    if (wraps_) kernel_.ifThen(isFirstLane() & (step >= 0), [&] { emptied_[slotOf(step)].arrive(); });
+  }
+
+  void meetMultipliers() { ptx(kernel_, toText("bar.sync 1, ", schedule_.multiplyingWarps() * kWarp, ";")); }
+
+  Vals multiplyInGroups(Val warp, const Vals& zeros) {
+    const auto multiplyStep = [&](Val step, Vals sums) {
+      sums = startGroupProduct(arithmetic_, leftTile(slotOf(step)) + (warp >> 2) * (64 * kStepBytes), rightTile(step), sums);
+      if (wraps_) sums = awaitGroupProducts(sums, 1);
+      release(step - 1);
+      return sums;
+    };
+    return awaitGroupProducts(foldSteps(zeros, multiplyStep), 0);
+  }
+
+  // The left side is split in registers, and the right side in shared memory while the step before is multiplied.
+  // Tensor cores round their sums toward zero, so they get only one step's, and the long sum is kept outside them.
+  Vals multiplySplitInGroups(Val warp, const Vals& zeros) {
+    const auto count = std::ssize(zeros);
+    const auto settle = [&](const Vals& both) {
+      const Vals latest = awaitGroupProducts({both.begin() + count, both.end()}, 0);
+      Vals sums;
+      for (const auto [sum, term] : llvm::zip(both, latest)) sums.push_back(sum + term);
+      return std::pair(sums, latest);
+    };
+    const auto multiplyStep = [&](Val step, const Vals& both) {
+      const Val lowRight = ring_ + schedule_.lowPartsOffset() + (step & 1) * (schedule_.columns * kStepBytes);
+      splitRight(rightTile(step), lowRight);
+      auto [sums, latest] = settle(both);
+      release(step - 1);
+      std::vector<Fragment> left;
+      for (int chunk = 0; chunk < kStepChunks; chunk += 2) left.push_back(leftFragment(warp, step, 0, chunk));
+      meetMultipliers();
+      llvm::append_range(sums, startSplitGroupProduct(left, rightTile(step), lowRight, latest));
+      return sums;
+    };
+    return settle(foldSteps(Vals(2 * count, zeros[0]), multiplyStep)).first;
+  }
+
+  void splitRight(Val whole, Val low) {
+    const int threads = schedule_.multiplyingWarps() * kWarp;
+    const int chunks = schedule_.columns * kStepChunks;
+    const auto chunkOf = [&](Val tile, int first) {
+      // Spare threads repeat the last chunk.
+      const Val chunk = first + threads <= chunks ? thread_ + first : min(thread_ + first, chunks - 1);
+      return kernel_.shared(thread_.type(), 0).advance(shiftRightUnsigned(tile - ring_, 2) + chunk * 4, 4);
+    };
+    Vals parts;
+    for (int first = 0; first < chunks; first += threads) parts.push_back(lowPart(chunkOf(whole, first).load(4)));
+    for (const auto [i, part] : llvm::enumerate(parts)) chunkOf(low, i * threads).store(part);
+    ptx(kernel_, "fence.proxy.async.shared::cta;");
+  }
+
+  Fragment leftFragment(Val warp, Val step, int row, int chunk) {
     const Val lane = thread_ & (kWarp - 1);
-    const Val left = leftTile(slot) + (firstRowOf(warp) + (lane & 15)) * kStepBytes;
-    const Val right = rightTile(slot) + (firstColumnOf(warp) + (lane >> 4) * kPackedColumns) * kStepBytes +
+    const Val place = (firstRowOf(warp) + (lane & 15)) * kStepBytes + (((lane >> 4) + chunk) ^ (lane & 7)) * kChunkBytes;
+    return {arithmetic_, loadMatrices(leftTile(slotOf(step)) + place + row * kStepBytes)};
+  }
+
+  void multiplyInWarp(Val warp, Val step, std::span<Val> sums) {
+    const Val lane = thread_ & (kWarp - 1);
+    
+    const Val right = rightTile(step) + (firstColumnOf(warp) + (lane >> 4) * kPackedColumns) * kStepBytes +
                       (lane & 15) * kChunkBytes;
     const int across = schedule_.warpColumns / 8;
     for (int chunk = 0; chunk < kStepChunks; chunk += 2) {
@@ -219,36 +295,40 @@ if (getenv("TRACE")) kernel_.ifThen(equal(step, 0), [&] { kernel_.mark(4); });  
         columns.emplace_back(arithmetic_, std::span(pair).first(2));
         columns.emplace_back(arithmetic_, std::span(pair).last(2));
       }
-      const Val swizzled = left + (((lane >> 4) + chunk) ^ (lane & 7)) * kChunkBytes;
+      
       for (int i = 0; i < schedule_.warpRows / 16; ++i) {
-        const Fragment rows(arithmetic_, loadMatrices(swizzled + i * 16 * kStepBytes));
+        const Fragment rows = leftFragment(warp, step, i * 16, chunk);
         for (int j = 0; j < across; ++j)
           multiplyAdd(arithmetic_, rows, columns[j], sums.subspan((i * across + j) * 4, 4));
       }
     }
   }
 
-  // Puts each row of sums in the shared memory of the block that finishes it.
+  // Puts the sums where the operands were, once no warp reads those.
   void stage(Val warp, const Vals& sums) {
-kernel_.mark(5);
-    if (schedule_.split == 1)
-      ptx(kernel_, "bar.sync 1, " + std::to_string(schedule_.multiplyingWarps() * kWarp) + ";");
+    kernel_.mark(5);
+    meetMultipliers();
     const Val lane = thread_ & (kWarp - 1);
-    const Val column = firstColumnOf(warp) + (lane & 3) * 2;
+    const Val corner = (firstRowOf(warp) + (lane >> 2)) * pitch() + firstColumnOf(warp) + (lane & 3) * 2;
+    const Pointer first = kernel_.shared(kernel_.f32Type(), 0).advance(corner, 2);
     const int across = schedule_.warpColumns / 8;
-    for (int eighth = 0; eighth < schedule_.warpRows / 8; ++eighth) {
-      const Val row = firstRowOf(warp) + (lane >> 2) + eighth * 8;
-      const Val owner = divideUnsigned(row, schedule_.finishedRows());
-      const Val stagedRow = schedule_.split == 1 ? row : row + (rank_ - owner) * schedule_.finishedRows();
-      const Pointer to = staging().advance(stagedRow * pitch() + column, 2);
-      for (int j = 0; j < across; ++j) {
-        const std::span pair(&sums[(eighth / 2 * across + j) * 4 + eighth % 2 * 2], 2);
-        if (schedule_.split == 1)
-          (to + j * 8).store(vectorOf(pair));
-        else
-          gathered_.sendPair(owner, sharedAddress(to), j * 8 * 4, pair[0], pair[1]);
-      }
+    for (int i = 0; i < std::ssize(sums); i += 2) {
+      const int row = i / 4 / across * 16 + i / 2 % 2 * 8;
+      (first + (row * pitch() + i / 4 % across * 8)).store(vectorOf(std::span(sums).subspan(i, 2)));
     }
+    if (schedule_.split > 1) ptx(kernel_, "fence.proxy.async.shared::cta;");
+  }
+
+  // Sends each other block of the cluster the rows that it finishes, and waits for those of this one.
+  void exchangeParts(Val warp) {
+    const Val part = (thread_ & (kWarp - 1)) * (schedule_.threads() / kWarp) + warp;
+    kernel_.ifThen(part < schedule_.split - 1, [&] {
+      const Val owner = remainderUnsigned(rank_ + part + 1, schedule_.split);
+      gathered_.startSending(owner, ring_ + schedule_.receivedOffset() + part * schedule_.partBytes(),
+                             ring_ + owner * schedule_.partBytes(), schedule_.partBytes());
+    });
+    await(gathered_, kernel_.i32(0));
+    ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned;");
   }
 
   BlockKernel& kernel_;
@@ -263,7 +343,8 @@ kernel_.mark(5);
   Val ring_;
   Barrier filled_;
   Barrier emptied_;
-  Barrier gathered_;
+  Barrier gathered_;  // the other blocks' sums
+Barrier held_;  // the weights, if they are not in the ring
 
   Expr batch_;
   Val firstRow_;
@@ -288,7 +369,7 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
   return planVariants(allRows, samples, [&](int64_t rows) {
     const auto guess = [](const Expr& size) { return std::max<int64_t>(size.estimate(kTypicalSize), 1); };
     const int64_t batch = shape[0].isConstant() ? guess(shape[0]) : divideUp(rows, guess(shape[1]));
-    const ProductSizes sizes{batch, divideUp(rows, batch), guess(shape[2]), guess(depth), depth.isConstant()};
+    const ProductSizes sizes{batch, divideUp(rows, batch), guess(shape[2]), guess(depth), depth.isConstant(), fusion.isConstant(ir::operandRoot(op.getRhs()))};
     const ProductSchedule schedule = scheduleProduct(sizes, *arithmeticOf(op), hardware);
     return Plan{.description =
                     "product " + ir::str(Shape{shape[0], shape[1], shape[2], depth}) + ", " + schedule.str(),
@@ -297,7 +378,7 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
                 .emit = [=](BlockKernel& kernel) { ProductEmitter(kernel, schedule, hardware).emit(); },
                 .sharedBytes = schedule.sharedBytes(),
                 .cluster = schedule.split,
-                .residentBlocks = schedule.residentBlocks};
+                .residency = schedule.residency};
   });
 }
 

@@ -1,6 +1,7 @@
 // What schedules need to know about a GPU.
 #pragma once
 
+#include <algorithm>
 #include <cstdlib>
 
 namespace planish::gpu {
@@ -25,12 +26,42 @@ struct Hardware {
   bool hasBulkCopies = false;
   // Whether four warps can multiply 64 rows together, straight from shared memory.
   bool hasGroupProducts = false;
+  // Whether a kernel can take more registers than it uses.
+  bool canClaimRegisters = false;
 
   static constexpr int kReservedSharedBytes = 1024;
-  // What each block can have if this many are to share a multiprocessor.
+  static constexpr int kSharedGranule = 128;
+  // What each block can have if this many are to share a multiprocessor, with a granule to spare.
   int sharedBytesAmong(int blocks) const {
-    return (sharedBytes + kReservedSharedBytes) / blocks - kReservedSharedBytes;
+    if (blocks == 1) return sharedBytes;
+    return (sharedBytes + kReservedSharedBytes) / blocks - kReservedSharedBytes - kSharedGranule;
+  }
+
+  // With one block on each multiprocessor. A cluster stays within a group of about 16, and the groups are uneven.
+  int clustersAtOnce(int cluster) const {
+    if (cluster <= 2) return multiprocessors / cluster;
+    return std::max(16 / cluster * multiprocessors * 10 / (16 * 11), 1);
   }
 };
+
+struct Residency {
+  // How many blocks must fit on a multiprocessor.
+  int blocks = 1;
+  // Whether the kernel is to have one block on each at most. Any room beside it is then for the next kernel.
+  bool isOneWave = false;
+};
+
+// Each quarter of a multiprocessor has its own registers.
+inline constexpr int kQuarterRegisters = 16384;
+inline constexpr int kRegisterGranule = 8;
+
+// The most registers that a thread can have.
+inline int registersEach(int threads, Residency residency) {
+  const int warps = (threads / kWarp * residency.blocks + 3) / 4;
+  const int share = std::min(kQuarterRegisters / (warps * kWarp) / kRegisterGranule * kRegisterGranule, 256 - kRegisterGranule);
+  // The next kernel may take a granule more than its half.
+  const bool isExactlyHalf = residency.blocks == 2 && share * warps * kWarp == kQuarterRegisters;
+  return residency.isOneWave && isExactlyHalf ? share - kRegisterGranule : share;
+}
 
 }  // namespace planish::gpu

@@ -37,7 +37,8 @@ class BlockKernel : public codegen::Kernel {
   virtual Val exchange(Val word, int distance) = 0;
   // Until this returns, only constants and sizes may be read, and nothing may be written.
   virtual void awaitInputs() = 0;
-  virtual void mark(int) = 0;  // KNOB
+  bool inLoader = false;  // KNOB
+virtual void mark(int) = 0;  // KNOB
 
   bool avoidsBranches() const override { return true; }
 
@@ -55,8 +56,7 @@ struct Plan {
   std::function<void(BlockKernel&)> emit;
   int sharedBytes = 0;
   int cluster = 1;
-  // Registers are held to what lets this many blocks share a multiprocessor.
-  int residentBlocks = 1;
+  Residency residency;
   int indexBits = 32;
   // 1 at the sizes that it is launched for, else 0.
   Expr applies = 1;

@@ -11,7 +11,8 @@ struct ProductSizes {
   int64_t rows;
   int64_t columns;
   int64_t depth;
-  bool isDepthFixed = true;
+  bool isDepthFixed;
+  bool isRightConstant;
 };
 
 // In each block some warps multiply, while others fill a ring of steps in shared memory.
@@ -22,22 +23,29 @@ struct ProductSchedule {
   int warpRows;
   int warpColumns;
   bool usesGroupProducts = false;
+  // Whether shared memory also holds the low parts of two steps of a split right side.
+  bool splitsInShared = false;
   // The blocks of a cluster each take a part of K, and then finish a part of the tile's rows.
   int split = 1;
   int stages = 1;
+  // If not 0, all of the block's weights lie beside the ring, which then holds only the left side.
+  int heldSteps = 0;
   int loadingThreads = 0;
-  int residentBlocks = 1;
+  Residency residency;
 
   int multiplyingWarps() const { return rows / warpRows * (columns / warpColumns); }
   int threads() const { return multiplyingWarps() * kWarp + loadingThreads; }
   int finishedRows() const { return divideUp(rows, split); }
 
-  // Shared memory holds the ring, then the staged sums unless they can reuse the ring, then the barriers.
-  int stageBytes() const { return (rows + columns) * kStepBytes; }
-  int stagingOffset() const { return split > 1 ? stages * stageBytes() : 0; }
-  int stagingBytes() const;
-  int barrierOffset() const { return std::max(stages * stageBytes(), stagingOffset() + stagingBytes()); }
-  int sharedBytes() const { return barrierOffset() + (2 * stages + 1) * 8; }
+  // Shared memory holds the left side and the right side, whose place the block's sums take at the end. The sums
+  // that other blocks send come next, and then the barriers.
+  int rightOffset() const { return stages * rows * kStepBytes; }
+  int partBytes() const;
+  int lowPartsOffset() const { return rightOffset() + std::max(stages, heldSteps) * columns * kStepBytes; }
+  int receivedOffset() const { return std::max(lowPartsOffset() + (splitsInShared ? 2 : 0) * columns * kStepBytes, split * partBytes());
+  }
+  int barrierOffset() const { return receivedOffset() + (split - 1) * partBytes(); }
+  int sharedBytes() const { return barrierOffset() + (2 * stages + 2) * 8; }
 
   std::string str() const;
 };

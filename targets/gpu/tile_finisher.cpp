@@ -4,7 +4,7 @@ namespace planish::gpu {
 namespace {
 
 // Of each input of the epilogue, in each thread.
-constexpr int kMostHeldElements = 24;
+constexpr int kMostHeldElements = 32;
 constexpr int kElementsAtOnce = 16;
 
 }  // namespace
