@@ -38,6 +38,7 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
     passes::decomposeAttention(graph,
                                [&](ir::AttentionOp attention) { return target.emitsAttention(attention); });
     passes::mergeProducts(graph);
+    passes::widenChannels(graph, target.channelMultiple());
     passes::lowerConvolutions(graph);
     passes::simplify(graph);
   });

@@ -20,6 +20,10 @@ void decomposeAttention(ir::Graph& graph, const std::function<bool(ir::Attention
 // Turns products of one tensor with several constant matrices, and their biases, into one wider product.
 void mergeProducts(ir::Graph& graph);
 
+// Where a convolution's channels are no multiple of `multiple`, as in an image, stores each row of its window
+// as channels, padded to one. That is a fraction of what storing whole patches would take.
+void widenChannels(ir::Graph& graph, int64_t multiple);
+
 // Turns a convolution into a contraction over patches, or into a sum over windows if it is depthwise.
 void lowerConvolutions(ir::Graph& graph);
 

@@ -56,6 +56,8 @@ class Target {
   virtual Precision precisionFor(Precision asked) const = 0;
   // Attention that it does not emit is decomposed.
   virtual bool emitsAttention(ir::AttentionOp attention) const = 0;
+  // If not 1, convolutions are fastest when their source's channels are a multiple of this.
+  virtual int64_t channelMultiple() const { return 1; }
   // Runs before fusion, once every value has its order and storage type. Inserts the copies that give
   // operands the layouts their kernels read, and may leave a schedule on a hero as an attribute. Copies of
   // constants are made while compiling. An operand of a contraction, and a query, key or value, always

@@ -14,6 +14,7 @@ namespace {
 using namespace gpu;
 
 constexpr int kWarpQueries = 16;
+constexpr int kMostWarps = 8;
 constexpr int64_t kWidestHead = 128;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
@@ -26,20 +27,22 @@ struct AttentionSchedule {
   int keyWarps = 1;
   int warpKeys = 32;
   int buffers = 2;
-Residency residency;
+  Residency residency;
 
   int threads() const { return queryWarps * keyWarps * kWarp; }
   int queries() const { return queryWarps * kWarpQueries; }
   int keys() const { return keyWarps * warpKeys; }
 
-  // Shared memory holds the queries, then each buffer's keys and values. A spare chunk keeps rows in other banks.
+  // Shared memory holds the queries, then each buffer's keys and values. A spare chunk keeps rows in other
+  // banks.
   int keyPitch() const { return depth * elementBytes + kChunkBytes; }
   int valuePitch() const { return width * elementBytes + kChunkBytes; }
   int bufferBytes() const { return keys() * (keyPitch() + valuePitch()); }
   // At the end it holds each warp's weighted sums, then each row's largest score and its sum of weights.
   int stagedSums() const { return keyWarps * queries() * stagingPitch(width); }
   int sharedBytes() const {
-    return std::max(queries() * keyPitch() + buffers * bufferBytes(), (stagedSums() + keyWarps * queries() * 2) * 4);
+    return std::max(queries() * keyPitch() + buffers * bufferBytes(),
+                    (stagedSums() + keyWarps * queries() * 2) * 4);
   }
 };
 
@@ -47,27 +50,37 @@ AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, cons
   const Arithmetic arithmetic = *arithmeticOf(op);
   const Expr& keys = ir::shapeOf(op.getKey())[2];
   AttentionSchedule schedule{
-      .depth = static_cast<int>(roundUp(ir::shapeOf(op.getKey())[3], 2 * chunkElements(arithmetic)).constantTerm()),
+      .depth = static_cast<int>(
+          roundUp(ir::shapeOf(op.getKey())[3], 2 * chunkElements(arithmetic)).constantTerm()),
       .width = static_cast<int>(roundUp(ir::shapeOf(op)[3], 16).constantTerm()),
       .elementBytes = byteWidth(storageOf(arithmetic))};
-  const int64_t warpsEach = divideUp(allQueries, kWarpQueries * hardware.multiprocessors);
-  const int64_t mostQueryWarps = divideUp(ir::shapeOf(op)[2].estimate(kTypicalSize), kWarpQueries);
-  schedule.queryWarps = std::clamp<int64_t>(std::min(warpsEach, mostQueryWarps), 1, 4);
-  if (warpsEach <= 8) {
-    const int64_t typicalKeys = keys.estimate(kTypicalSize);
-    const int mostKeyWarps = 8 / schedule.queryWarps;
-    schedule.warpKeys = std::clamp<int64_t>(16 * divideUp(typicalKeys, 16 * mostKeyWarps), 16, 64);
-    schedule.keyWarps = mostKeyWarps;
-    if (warpsEach <= 4 && hardware.launchesEarly) schedule.residency = {2, true};
-  } else if (schedule.elementBytes == 2) {
-    schedule.warpKeys = 64;
+  const int64_t typicalKeys = std::max<int64_t>(keys.estimate(kTypicalSize), 1);
+  const int64_t tiles =
+      std::max<int64_t>(divideUp(ir::shapeOf(op)[2].estimate(kTypicalSize), kWarpQueries), 1);
+  const int64_t heads = divideUp(allQueries, tiles * kWarpQueries);
+  const auto isOneWave = [&] {
+    return heads * divideUp(tiles, schedule.queryWarps) <= hardware.multiprocessors;
+  };
+  while (!isOneWave() && schedule.queryWarps < std::min<int64_t>(tiles, kMostWarps)) schedule.queryWarps *= 2;
+  if (isOneWave()) {
+    schedule.keyWarps = kMostWarps / schedule.queryWarps;
+    schedule.residency = {hardware.launchesEarly && schedule.width <= 64 ? 2 : 1, true};
+  } else {
+    schedule.queryWarps = divideUp(tiles, divideUp(tiles, 4));
   }
+  // As few steps as registers allow, and equal ones.
+  const int64_t mostKeys = schedule.elementBytes == 2 ? 64 : 32;
+  const int64_t steps = divideUp(typicalKeys, mostKeys * schedule.keyWarps);
+  schedule.warpKeys = 16 * divideUp(typicalKeys, 16 * steps * schedule.keyWarps);
   schedule.queryWarps = knob("QW", schedule.queryWarps);
+  if (knob("AR", 0)) schedule.residency.blocks = knob("AR", 0);
   schedule.keyWarps = knob("KW", schedule.keyWarps);
   schedule.warpKeys = knob("WK", schedule.warpKeys);
   while (true) {
     schedule.buffers = ir::provablyAtMost(keys, schedule.keys()) ? 1 : 2;
-    if (schedule.sharedBytes() <= std::min(hardware.sharedBytes, std::max(hardware.sharedBytesAmong(2), 96 * 1024))) return schedule;
+    if (schedule.sharedBytes() <=
+        std::min(hardware.sharedBytes, std::max(hardware.sharedBytesAmong(2), 96 * 1024)))
+      return schedule;
     if (schedule.warpKeys > 16) {
       schedule.warpKeys -= 16;
     } else {
@@ -102,25 +115,29 @@ class AttentionEmitter {
 
   void emit() {
     const Val zero = kernel_.value(0);
-    TileFinisher finisher(kernel_, {head_, firstQuery_, firstQuery_ + schedule_.queries(), zero, schedule_.queries(), schedule_.width},
-                          thread_, schedule_.threads());
+    TileFinisher finisher(
+        kernel_,
+        {head_, firstQuery_, firstQuery_ + schedule_.queries(), zero, schedule_.queries(), schedule_.width},
+        thread_, schedule_.threads());
     Copies copies;
     addCopies(copies, op_.getQuery(), firstQuery_, schedule_.queries(), queryTile_, schedule_.keyPitch());
     addKeyCopies(copies, zero);
     kernel_.awaitInputs();
     start(copies);
 
-    // The weighted sums, then for the thread's two rows the largest scores, then its shares of the sums of weights.
+    // The weighted sums, then for the thread's two rows the largest scores, then its shares of the sums of
+    // weights.
     Vals state(sumCount() + 4, kernel_.f32(0));
     state[sumCount()] = state[sumCount() + 1] = kernel_.f32(-kInfinity);
     const Expr steps = ceilDiv(keys_, schedule_.keys());
     state = kernel_.fold(steps, state, [&](const Expr& step, const Vals& before) {
-      const Val firstKey = kernel_.value(step) * schedule_.keys() + kernel_.index(keyWarp_ * schedule_.warpKeys);
+      const Val firstKey =
+          kernel_.value(step) * schedule_.keys() + kernel_.index(keyWarp_ * schedule_.warpKeys);
       const Vals bias = biasAt(firstKey);
       awaitCopies(kernel_);
       kernel_.barrier();
       kernel_.mark(4);
-kernel_.when(steps - step - 2, [&] {
+      kernel_.when(steps - step - 2, [&] {
         Copies next;
         addKeyCopies(next, kernel_.value(step + 1));
         start(next);
@@ -133,8 +150,9 @@ kernel_.when(steps - step - 2, [&] {
     awaitCopies(kernel_);
     kernel_.barrier();
     kernel_.mark(5);
-stage(state); kernel_.barrier();
-kernel_.mark(6);
+    stage(state);
+    kernel_.barrier();
+    kernel_.mark(6);
     finisher.finish([&](Val row, Val column, int lanes) { return joinWarps(row, column, lanes); });
   }
 
@@ -162,8 +180,10 @@ kernel_.mark(6);
     for (int first = 0; first < rows * perRow; first += schedule_.threads()) {
       // Spare threads repeat a copy.
       const bool isWhole = first + schedule_.threads() <= rows * perRow;
-      const Val number = isWhole ? thread_ + first : remainderUnsigned(thread_, rows * perRow - first) + first;
-      const Val row = keepsColumn && isWhole ? divideUnsigned(thread_, perRow) + first / perRow : divideUnsigned(number, perRow);
+      const Val number =
+          isWhole ? thread_ + first : remainderUnsigned(thread_, rows * perRow - first) + first;
+      const Val row = keepsColumn && isWhole ? divideUnsigned(thread_, perRow) + first / perRow
+                                             : divideUnsigned(number, perRow);
       const Val chunk = remainderUnsigned(keepsColumn && isWhole ? thread_ : number, perRow);
       const Val position = firstRow + kernel_.index(row);
       const Coordinates at{head_[0], head_[1], kernel_.bind(position, shape[2]),
@@ -202,13 +222,15 @@ kernel_.mark(6);
   Vals scoresOf(Val step, Val firstKey, const Vals& bias) {
     const int pitch = schedule_.keyPitch();
     const Val queries = queryTile_ + (warpQuery_ + (lane_ & 15)) * pitch + (lane_ >> 4) * kChunkBytes;
-    const Val keys = keyTile(step) + (keyWarp_ * schedule_.warpKeys + (lane_ >> 4) * 8 + (lane_ & 7)) * pitch +
+    const Val keys = keyTile(step) +
+                     (keyWarp_ * schedule_.warpKeys + (lane_ >> 4) * 8 + (lane_ & 7)) * pitch +
                      (lane_ >> 3 & 1) * kChunkBytes;
     Vals scores(scoreCount(), kernel_.f32(0));
     for (int offset = 0; offset < schedule_.depth * schedule_.elementBytes; offset += 2 * kChunkBytes) {
       const Fragment left(arithmetic_, loadMatrices(queries + offset));
       for (int key = 0; key < schedule_.warpKeys; key += 16)
-        multiplyTwoTiles(left, loadMatrices(keys + (key * pitch + offset)), std::span(scores).subspan(key / 2));
+        multiplyTwoTiles(left, loadMatrices(keys + (key * pitch + offset)),
+                         std::span(scores).subspan(key / 2));
     }
     for (int i = 0; i < scoreCount(); ++i) {
       scores[i] = scores[i] * op_.getScale().convertToDouble();
@@ -227,14 +249,17 @@ kernel_.mark(6);
 
   void multiplyTwoTiles(const Fragment& left, const Vals& right, std::span<Val> sums) {
     for (const int tile : {0, 1})
-      multiplyAdd(arithmetic_, left, Fragment(arithmetic_, std::span(right).subspan(tile * 2, 2)), sums.subspan(tile * 4, 4));
+      multiplyAdd(arithmetic_, left, Fragment(arithmetic_, std::span(right).subspan(tile * 2, 2)),
+                  sums.subspan(tile * 4, 4));
   }
 
   static Val larger(Val a, Val b) { return codegen::intrinsic("llvm.maxnum", {a, b}); }
   // What weights are measured from. While all scores are -inf, any finite number makes them 0.
   static Val origin(Val largest) { return select(equal(largest, -kInfinity), 0, largest); }
   // The difference comes first, as a mask of the lowest float would overflow if it were scaled.
-  Val weightOf(Val score, Val origin) { return kernel_.exp2NonPositive((score - origin) * std::numbers::log2e); }
+  Val weightOf(Val score, Val origin) {
+    return kernel_.exp2NonPositive((score - origin) * std::numbers::log2e);
+  }
 
   // Over the four threads that hold a row.
   Val acrossRow(Val x, const std::function<Val(Val, Val)>& combine) {
@@ -273,13 +298,15 @@ kernel_.mark(6);
     for (int key = 0; key < schedule_.warpKeys; key += 2 * chunkElements(arithmetic_)) {
       const std::span own = std::span(weights).subspan(key / 2);
       Vals registers;
-      // A tf32 instruction wants keys t and t + 4 where the thread has 2t and 2t + 1, so the values follow suit.
+      // A tf32 instruction wants keys t and t + 4 where the thread has 2t and 2t + 1, so the values follow
+      // suit.
       for (int i = 0; i < 4; ++i)
         registers.push_back(schedule_.elementBytes == 2 ? packPair(arithmetic_, own[2 * i], own[2 * i + 1])
                                                         : bitcast(own[i % 2 * 2 + i / 2], thread_.type()));
       const Fragment left(arithmetic_, registers);
       for (int column = 0; column < schedule_.width; column += 16)
-        multiplyTwoTiles(left, valueFragments(tile, key * pitch + column * schedule_.elementBytes), sums.subspan(column / 2));
+        multiplyTwoTiles(left, valueFragments(tile, key * pitch + column * schedule_.elementBytes),
+                         sums.subspan(column / 2));
     }
   }
 
@@ -290,7 +317,8 @@ kernel_.mark(6);
     const Val word = shiftRightUnsigned(tile - queryTile_ + (lane_ & 3) * (2 * pitch), 2) + (lane_ >> 2);
     Vals registers;
     for (int i = 0; i < 4; ++i)
-      registers.push_back((kernel_.shared(thread_.type(), 0) + word + ((offset + i % 2 * pitch) / 4 + i / 2 * 8)).load());
+      registers.push_back(
+          (kernel_.shared(thread_.type(), 0) + word + ((offset + i % 2 * pitch) / 4 + i / 2 * 8)).load());
     return registers;
   }
 
@@ -321,8 +349,11 @@ kernel_.mark(6);
     Val sum;
     Val total;
     for (int part = 0; part < schedule_.keyWarps; ++part) {
-      const Val weight = schedule_.keyWarps > 1 ? weightOf(statistics[part][0], origin(largest)) : kernel_.f32(1);
-      const Val own = (stagedSums(row, column, lanes) + part * schedule_.queries() * stagingPitch(schedule_.width)).load(lanes);
+      const Val weight =
+          schedule_.keyWarps > 1 ? weightOf(statistics[part][0], origin(largest)) : kernel_.f32(1);
+      const Val own =
+          (stagedSums(row, column, lanes) + part * schedule_.queries() * stagingPitch(schedule_.width))
+              .load(lanes);
       sum = sum ? sum + own * weight : own * weight;
       total = total ? total + statistics[part][1] * weight : statistics[part][1] * weight;
     }
@@ -348,7 +379,9 @@ kernel_.mark(6);
 }  // namespace
 
 bool canEmit(ir::AttentionOp attention) {
-  const auto fits = [](mlir::Value operand) { return ir::shapeOf(operand)[3].asConstant().value_or(INT64_MAX) <= kWidestHead; };
+  const auto fits = [](mlir::Value operand) {
+    return ir::shapeOf(operand)[3].asConstant().value_or(INT64_MAX) <= kWidestHead;
+  };
   return arithmeticOf(attention) && fits(attention.getKey()) && fits(attention.getValue());
 }
 
@@ -356,17 +389,18 @@ std::vector<Plan> planAttention(const Fusion& fusion, const Hardware& hardware) 
   auto op = mlir::cast<ir::AttentionOp>(fusion.hero());
   const Shape& shape = ir::shapeOf(op);
   const int64_t oneWarpEach = hardware.multiprocessors * kWarpQueries;
-  const std::array samples{oneWarpEach, 2 * oneWarpEach, 6 * oneWarpEach, 16 * oneWarpEach};
-  return planVariants(shape[0] * shape[1] * roundUp(shape[2], kWarpQueries), samples, [&](int64_t allQueries) {
-    const AttentionSchedule schedule = scheduleAttention(op, allQueries, hardware);
-    return Plan{.description = llvm::formatv("attention, {0} queries by {1}x{2} keys", schedule.queries(),
-                                             schedule.keyWarps, schedule.warpKeys),
-                .blocks = ir::product(gridOf(shape, schedule)),
-                .threads = schedule.threads(),
-                .emit = [=](BlockKernel& kernel) { AttentionEmitter(kernel, schedule).emit(); },
-                .sharedBytes = schedule.sharedBytes(),
-.residency = schedule.residency};
-  });
+  const std::array samples{oneWarpEach, 2 * oneWarpEach, 4 * oneWarpEach, 16 * oneWarpEach};
+  return planVariants(
+      shape[0] * shape[1] * roundUp(shape[2], kWarpQueries), samples, [&](int64_t allQueries) {
+        const AttentionSchedule schedule = scheduleAttention(op, allQueries, hardware);
+        return Plan{.description = llvm::formatv("attention, {0} queries by {1}x{2} keys", schedule.queries(),
+                                                 schedule.keyWarps, schedule.warpKeys),
+                    .blocks = ir::product(gridOf(shape, schedule)),
+                    .threads = schedule.threads(),
+                    .emit = [=](BlockKernel& kernel) { AttentionEmitter(kernel, schedule).emit(); },
+                    .sharedBytes = schedule.sharedBytes(),
+                    .residency = schedule.residency};
+      });
 }
 
 }  // namespace planish::cuda

@@ -42,7 +42,8 @@ constexpr Architecture kHopper{"sm_90a",
                                 .maxCluster = 8,
                                 .launchesEarly = true,
                                 .hasBulkCopies = true,
-                                .hasGroupProducts = true, .canClaimRegisters = true}};
+                                .hasGroupProducts = true,
+                                .canClaimRegisters = true}};
 constexpr Architecture kFromHopper{"sm_90",
                                    "+ptx81",
                                    90,
@@ -74,7 +75,8 @@ class PtxKernel final : public gpu::BlockKernel {
   }
   void awaitInputs() override {
     if (launchesEarly_) ptx(*this, "griddepcontrol.wait;");
-    if (launchesEarly_ && gpu::knob("LATE", 2) >= 1 && !(gpu::knob("LATE", 2) == 3 && inLoader)) ptx(*this, "griddepcontrol.launch_dependents;");
+    if (launchesEarly_ && gpu::knob("LATE", 2) >= 1 && !(gpu::knob("LATE", 2) == 3 && inLoader))
+      ptx(*this, "griddepcontrol.launch_dependents;");
     mark(3);
   }
   // KNOB{
@@ -82,15 +84,25 @@ class PtxKernel final : public gpu::BlockKernel {
   void mark(int i) override {
     if (!getenv("TRACE")) return;
     if (i == 0) {
-      slot = ptx(*this, std::string("{.reg .pred p; .reg .b32 a, n; .reg .b64 t, b; mov.u64 t, %globaltimer; mov.u32 n, %nctaid.x; mov.u32 a, %ctaid.x; add.u32 a, a, 256; setp.ge.u32 p, a, n; setp.eq.and.u32 p, $1, 0, p; mov.u64 b, ") + getenv("TRACE") +
-        "; @p atom.global.add.u32 a, [b], 1; and.b32 a, a, 32767; mad.wide.u32 $0, a, 64, b; add.u64 $0, $0, 64; mov.u32 a, %smid; @p st.global.u32 [$0], a; @p st.global.u32 [$0+4], n; @p st.global.u64 [$0+16], t; mov.u64 t, %gridid; @p st.global.u64 [$0+8], t; selp.b64 $0, $0, 0, p;}", {thread()}, {integerType(64)})[0];
+      slot = ptx(*this,
+                 std::string("{.reg .pred p; .reg .b32 a, n; .reg .b64 t, b; mov.u64 t, %globaltimer; "
+                             "mov.u32 n, %nctaid.x; mov.u32 a, %ctaid.x; add.u32 a, a, 256; setp.ge.u32 p, "
+                             "a, n; setp.eq.and.u32 p, $1, 0, p; mov.u64 b, ") +
+                     getenv("TRACE") +
+                     "; @p atom.global.add.u32 a, [b], 1; and.b32 a, a, 32767; mad.wide.u32 $0, a, 64, b; "
+                     "add.u64 $0, $0, 64; mov.u32 a, %smid; @p st.global.u32 [$0], a; @p st.global.u32 "
+                     "[$0+4], n; @p st.global.u64 [$0+16], t; mov.u64 t, %gridid; @p st.global.u64 [$0+8], "
+                     "t; selp.b64 $0, $0, 0, p;}",
+                 {thread()}, {integerType(64)})[0];
       return;
     }
     if (i != 3 && i != 7 && gpu::knob("PICK", 0)) return;
-    ptx(*this, "{.reg .pred p; .reg .b64 t; setp.ne.u64 p, $0, 0; mov.u64 t, %globaltimer; @p st.global.u64 [$0+" + std::to_string(8 * i) + "], t;}", {slot});
+    ptx(*this,
+        "{.reg .pred p; .reg .b64 t; setp.ne.u64 p, $0, 0; mov.u64 t, %globaltimer; @p st.global.u64 [$0+" +
+            std::to_string(8 * i) + "], t;}",
+        {slot});
   }
   // KNOB}
-
 
   Val exp2NonPositive(Val x) override {
     for (int lane = 0; lane < x.lanes(); ++lane)
@@ -112,21 +124,22 @@ struct Claim {
   bool takesAllRegisters = false;
 };
 
-// The GPU puts a block wherever there is most room, so a kernel that starts early crowds onto the multiprocessors
-// that its predecessor left idle. To prevent that, a block takes just over half of something: shared memory and
-// registers in turn, so that there is still room for one block of the next kernel.
+// The GPU puts a block wherever there is most room, so a kernel that starts early crowds onto the
+// multiprocessors that its predecessor left idle. To prevent that, a block takes just over half of something:
+// shared memory and registers in turn, so that there is still room for one block of the next kernel.
 Claim claimOf(const gpu::Fusion& fusion, const gpu::Plan& plan, const gpu::Hardware& hardware) {
   Claim claim{plan.sharedBytes, gpu::registersEach(plan.threads, plan.residency)};
   if (!plan.residency.isOneWave || !hardware.canClaimRegisters || !gpu::knob("CLAIM", 1)) return claim;
-  
+
   const bool hasWholeGroups = plan.threads % (4 * gpu::kWarp) == 0 && plan.threads > 4 * gpu::kWarp;
   if (plan.residency.blocks > 1 && hasWholeGroups && fusion.hero()->hasAttr(kOddTurnAttribute)) {
     // Such a block has a quarter of its threads in each quarter of the multiprocessor.
-claim.registers = llvm::alignTo(gpu::kQuarterRegisters / 2 / (plan.threads / 4) + 1, gpu::kRegisterGranule);
+    claim.registers =
+        llvm::alignTo(gpu::kQuarterRegisters / 2 / (plan.threads / 4) + 1, gpu::kRegisterGranule);
     claim.takesAllRegisters = true;
   } else {
-    claim.sharedBytes = std::max(claim.sharedBytes, hardware.sharedBytesAmong(2) + 2 * gpu::Hardware::kSharedGranule);
-    
+    claim.sharedBytes =
+        std::max(claim.sharedBytes, hardware.sharedBytesAmong(2) + 2 * gpu::Hardware::kSharedGranule);
   }
   return claim;
 }
@@ -163,6 +176,7 @@ class CudaTarget final : public codegen::Target {
 
   Precision precisionFor(Precision asked) const override { return asked; }
   bool emitsAttention(ir::AttentionOp attention) const override { return canEmit(attention); }
+  int64_t channelMultiple() const override { return gpu::chunkElements(Arithmetic::f16); }
   void chooseLayouts(ir::Graph& graph) const override {
     gpu::layOutOperands(graph);
     bool isOdd = false;
@@ -192,7 +206,8 @@ class CudaTarget final : public codegen::Target {
     }
     const auto markKernels = [&](llvm::Module& translated) {
       for (const auto [plan, launch] : llvm::zip(plans, compiled.launches))
-        markAsKernel(*translated.getFunction(launch.symbol), plan, claimOf(fusion, plan, architecture_.hardware));
+        markAsKernel(*translated.getFunction(launch.symbol), plan,
+                     claimOf(fusion, plan, architecture_.hardware));
     };
     compiled.code = codegen::compileModule(
         *module, {"nvptx64-nvidia-cuda", architecture_.processor, architecture_.ptxVersion, markKernels},
@@ -232,14 +247,15 @@ class CudaTarget final : public codegen::Target {
       if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
         ptx(kernel, toText("setmaxnreg.dec.sync.aligned.u32 ", claim.registers, ";"));
       kernel.mark(0);
- if (launchesEarly && (!gpu::knob("LATE", 2) || (gpu::knob("LATE", 2) >= 2 && plan.sharedBytes == 0))) ptx(kernel, "griddepcontrol.launch_dependents;");
+      if (launchesEarly && (!gpu::knob("LATE", 2) || (gpu::knob("LATE", 2) >= 2 && plan.sharedBytes == 0)))
+        ptx(kernel, "griddepcontrol.launch_dependents;");
       kernel.begin({.buffers = {arguments.begin(), arguments.begin() + buffers},
                     .sizes = arguments[buffers],
                     .status = arguments[buffers + 1],
                     .bufferAlignment = gpu::kChunkBytes,
                     .inputsAreSettled = false});
       plan.emit(kernel);
-kernel.mark(7);
+      kernel.mark(7);
     });
   }
 

@@ -32,7 +32,7 @@ class ProductEmitter {
         filled_(ring_ + schedule.barrierOffset()),
         emptied_(filled_[kernel.i32(schedule.stages)]),
         gathered_(filled_[kernel.i32(2 * schedule.stages)]),
-held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
+        held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
     const Shape grid = gridOf(shape_, schedule);
     const Coordinates block = ir::delinearize(kernel.bind(kernel.block(), ir::product(grid)), grid);
     batch_ = kernel.bind(kernel.value(block[0]), grid[0]);
@@ -77,7 +77,9 @@ held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
     kernel_.mark(6);
     finisher.finish([&](Val row, Val column, int lanes) {
       const auto at = [&](int offset, Val stagedRow) {
-        return kernel_.shared(kernel_.f32Type(), offset).advance(stagedRow * pitch() + column, lanes).load(lanes);
+        return kernel_.shared(kernel_.f32Type(), offset)
+            .advance(stagedRow * pitch() + column, lanes)
+            .load(lanes);
       };
       Val sum = at(0, firstFinished + row);
       for (int part = 0; part < schedule_.split - 1; ++part)
@@ -93,7 +95,8 @@ held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
   int pitch() const { return stagingPitch(schedule_.columns); }
   Val leftTile(Val slot) const { return ring_ + slot * (schedule_.rows * kStepBytes); }
   Val rightTile(Val step) const {
-    return ring_ + schedule_.rightOffset() + (holdsRight() ? step : slotOf(step)) * (schedule_.columns * kStepBytes);
+    return ring_ + schedule_.rightOffset() +
+           (holdsRight() ? step : slotOf(step)) * (schedule_.columns * kStepBytes);
   }
   bool holdsRight() const { return schedule_.heldSteps > 0; }
   Val isFirstLane() const { return equal(thread_ & (kWarp - 1), 0); }
@@ -113,7 +116,8 @@ held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
   void prepareBarriers() {
     kernel_.ifThen(equal(thread_, 0), [&] {
       for (int slot = 0; slot < schedule_.stages; ++slot) {
-        filled_[kernel_.i32(slot)].initialize(schedule_.loadingThreads + (hardware_.hasBulkCopies && !holdsRight() ? 1 : 0));
+        filled_[kernel_.i32(slot)].initialize(schedule_.loadingThreads +
+                                              (hardware_.hasBulkCopies && !holdsRight() ? 1 : 0));
         if (wraps_) emptied_[kernel_.i32(slot)].initialize(schedule_.multiplyingWarps());
       }
       if (holdsRight()) {
@@ -133,9 +137,12 @@ held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
       // A warp starts one copy at a time.
       const Val step = (thread_ & (kWarp - 1)) * (schedule_.threads() / kWarp) + (thread_ >> 5);
       kernel_.ifThen(step < min(ownSteps_, ahead), [&] { startRightCopy(step); });
-      if (wraps_ && !holdsRight() && schedule_.residency.isOneWave && knob("L2", 1)) kernel_.ifThen((step + ahead < ownSteps_) & equal(firstRow_, 0), [&] { prefetchToCache(rightSource(step + ahead), rightBytes_); });
+      if (wraps_ && !holdsRight() && schedule_.residency.isOneWave && knob("L2", 1))
+        kernel_.ifThen((step + ahead < ownSteps_) & equal(firstRow_, 0),
+                       [&] { prefetchToCache(rightSource(step + ahead), rightBytes_); });
     }
-    if (schedule_.split > 1) ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
+    if (schedule_.split > 1)
+      ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
   }
 
   void startRightCopy(Val step) {
@@ -165,8 +172,8 @@ held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
       }
       // The wait is inside the loop so that the addresses are worked out before it.
       kernel_.inLoader = true;  // KNOB
-kernel_.ifThen(equal(step, 0), [&] { kernel_.awaitInputs(); });
-kernel_.inLoader = false;  // KNOB
+      kernel_.ifThen(equal(step, 0), [&] { kernel_.awaitInputs(); });
+      kernel_.inLoader = false;  // KNOB
 
       if (wraps_) kernel_.ifThen(step >= schedule_.stages, [&] { await(emptied_[slot], lapOf(step) - 1); });
       for (const auto [i, source] : llvm::enumerate(sources))
@@ -230,7 +237,8 @@ kernel_.inLoader = false;  // KNOB
 
   Vals multiplyInGroups(Val warp, const Vals& zeros) {
     const auto multiplyStep = [&](Val step, Vals sums) {
-      sums = startGroupProduct(arithmetic_, leftTile(slotOf(step)) + (warp >> 2) * (64 * kStepBytes), rightTile(step), sums);
+      sums = startGroupProduct(arithmetic_, leftTile(slotOf(step)) + (warp >> 2) * (64 * kStepBytes),
+                               rightTile(step), sums);
       if (wraps_) sums = awaitGroupProducts(sums, 1);
       release(step - 1);
       return sums;
@@ -238,8 +246,9 @@ kernel_.inLoader = false;  // KNOB
     return awaitGroupProducts(foldSteps(zeros, multiplyStep), 0);
   }
 
-  // The left side is split in registers, and the right side in shared memory while the step before is multiplied.
-  // Tensor cores round their sums toward zero, so they get only one step's, and the long sum is kept outside them.
+  // The left side is split in registers, and the right side in shared memory while the step before is
+  // multiplied. Tensor cores round their sums toward zero, so they get only one step's, and the long sum is
+  // kept outside them.
   Vals multiplySplitInGroups(Val warp, const Vals& zeros) {
     const auto count = std::ssize(zeros);
     const auto settle = [&](const Vals& both) {
@@ -271,20 +280,22 @@ kernel_.inLoader = false;  // KNOB
       return kernel_.shared(thread_.type(), 0).advance(shiftRightUnsigned(tile - ring_, 2) + chunk * 4, 4);
     };
     Vals parts;
-    for (int first = 0; first < chunks; first += threads) parts.push_back(lowPart(chunkOf(whole, first).load(4)));
+    for (int first = 0; first < chunks; first += threads)
+      parts.push_back(lowPart(chunkOf(whole, first).load(4)));
     for (const auto [i, part] : llvm::enumerate(parts)) chunkOf(low, i * threads).store(part);
     ptx(kernel_, "fence.proxy.async.shared::cta;");
   }
 
   Fragment leftFragment(Val warp, Val step, int row, int chunk) {
     const Val lane = thread_ & (kWarp - 1);
-    const Val place = (firstRowOf(warp) + (lane & 15)) * kStepBytes + (((lane >> 4) + chunk) ^ (lane & 7)) * kChunkBytes;
+    const Val place =
+        (firstRowOf(warp) + (lane & 15)) * kStepBytes + (((lane >> 4) + chunk) ^ (lane & 7)) * kChunkBytes;
     return {arithmetic_, loadMatrices(leftTile(slotOf(step)) + place + row * kStepBytes)};
   }
 
   void multiplyInWarp(Val warp, Val step, std::span<Val> sums) {
     const Val lane = thread_ & (kWarp - 1);
-    
+
     const Val right = rightTile(step) + (firstColumnOf(warp) + (lane >> 4) * kPackedColumns) * kStepBytes +
                       (lane & 15) * kChunkBytes;
     const int across = schedule_.warpColumns / 8;
@@ -295,7 +306,7 @@ kernel_.inLoader = false;  // KNOB
         columns.emplace_back(arithmetic_, std::span(pair).first(2));
         columns.emplace_back(arithmetic_, std::span(pair).last(2));
       }
-      
+
       for (int i = 0; i < schedule_.warpRows / 16; ++i) {
         const Fragment rows = leftFragment(warp, step, i * 16, chunk);
         for (int j = 0; j < across; ++j)
@@ -344,7 +355,7 @@ kernel_.inLoader = false;  // KNOB
   Barrier filled_;
   Barrier emptied_;
   Barrier gathered_;  // the other blocks' sums
-Barrier held_;  // the weights, if they are not in the ring
+  Barrier held_;      // the weights, if they are not in the ring
 
   Expr batch_;
   Val firstRow_;
@@ -365,11 +376,13 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
   // Rows come one by one as tokens do, or many at a time as the pixels of images do.
   const Expr allRows = shape[0] * shape[1];
   const int64_t least = allRows.estimate(1) >= 32 ? allRows.estimate(1) : kTypicalSize;
-  const std::array samples{least, 3 * least, 12 * least, 64 * least};
+  const std::array samples{least, 2 * least, 4 * least, 12 * least, 64 * least};
   return planVariants(allRows, samples, [&](int64_t rows) {
     const auto guess = [](const Expr& size) { return std::max<int64_t>(size.estimate(kTypicalSize), 1); };
     const int64_t batch = shape[0].isConstant() ? guess(shape[0]) : divideUp(rows, guess(shape[1]));
-    const ProductSizes sizes{batch, divideUp(rows, batch), guess(shape[2]), guess(depth), depth.isConstant(), fusion.isConstant(ir::operandRoot(op.getRhs()))};
+    const ProductSizes sizes{
+        batch,        divideUp(rows, batch), guess(shape[2]),
+        guess(depth), depth.isConstant(),    fusion.isConstant(ir::operandRoot(op.getRhs()))};
     const ProductSchedule schedule = scheduleProduct(sizes, *arithmeticOf(op), hardware);
     return Plan{.description =
                     "product " + ir::str(Shape{shape[0], shape[1], shape[2], depth}) + ", " + schedule.str(),

@@ -1,6 +1,5 @@
 #include "targets/gpu/plan.h"
 
-#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -53,8 +52,8 @@ std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> sample
   for (size_t i = 1; i < samples.size(); ++i) {
     Plan plan = planFor(samples[i]);
     if (plan.description == plans.back().description) continue;
-    const auto boundary = static_cast<int64_t>(std::sqrt(static_cast<double>(samples[i - 1]) * samples[i]));
-    const Expr isLarger = ir::isAtMost(boundary + 1, work);
+
+    const Expr isLarger = ir::isAtMost(samples[i - 1] + 1, work);
     plans.back().applies = untaken - isLarger;
     untaken = isLarger;
     plans.push_back(std::move(plan));

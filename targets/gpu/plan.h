@@ -37,8 +37,8 @@ class BlockKernel : public codegen::Kernel {
   virtual Val exchange(Val word, int distance) = 0;
   // Until this returns, only constants and sizes may be read, and nothing may be written.
   virtual void awaitInputs() = 0;
-  bool inLoader = false;  // KNOB
-virtual void mark(int) = 0;  // KNOB
+  bool inLoader = false;       // KNOB
+  virtual void mark(int) = 0;  // KNOB
 
   bool avoidsBranches() const override { return true; }
 
@@ -62,8 +62,9 @@ struct Plan {
   Expr applies = 1;
 };
 
-// Plans for the sizes that `work` may take. `planFor` gets each of `samples` in rising order, or `work` itself if
-// that is a constant. At run time the plan of the nearest sample applies.
+// Plans for the sizes that `work` may take. `planFor` gets each of `samples` in rising order, or `work`
+// itself if that is a constant. At run time the plan of the first sample that is not smaller applies, or else
+// the last.
 std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> samples,
                                const std::function<Plan(int64_t)>& planFor);
 
@@ -76,6 +77,7 @@ int lanesDividing(const Expr& extent, DType storage);
 // Starts the loads that reading `tensor` at `at` needs, of constants or of the other inputs, so that they are
 // under way long before `elements` is asked for the value.
 enum class Inputs : uint8_t { constants, others };
-void preload(Elements& elements, const Fusion& fusion, mlir::Value tensor, const Coordinates& at, Inputs which);
+void preload(Elements& elements, const Fusion& fusion, mlir::Value tensor, const Coordinates& at,
+             Inputs which);
 
 }  // namespace planish::gpu

@@ -4,6 +4,7 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import torch
 
@@ -15,13 +16,14 @@ from .workloads import Workload
 DTYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 
 
-def event_seconds(action: Callable[[], object]) -> float:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    start.record()
-    action()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / 1e3
+def event_seconds(action: Callable[[], object], runs: int) -> list[float]:
+    """All runs are queued at once, as planish's are, so that the device never waits for the host."""
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(runs + 1)]
+    for event in events:
+        action()
+        event.record()
+    events[-1].synchronize()
+    return [start.elapsed_time(end) / 1e3 for start, end in pairwise(events)]
 
 
 class TorchPeer:
@@ -72,13 +74,13 @@ class TorchPeer:
     def median_seconds(self, runs: int) -> float:
         if self.device.type == "cpu":
             return median_wall_seconds(self.call, runs)
-        return statistics.median(event_seconds(self.graph.replay) for _ in range(runs))
+        return statistics.median(event_seconds(self.graph.replay, runs))
 
     def peak_flops(self) -> float:
         """The rate of one large cuBLAS product."""
         size = 8192
         matrix = torch.randn(size, size, device=self.device, dtype=self.dtype)
-        return 2 * size**3 / min(event_seconds(lambda: matrix @ matrix) for _ in range(5))
+        return 2 * size**3 / min(event_seconds(lambda: matrix @ matrix, 5))
 
 
 # Each peer has a process of its own.
