@@ -9,9 +9,9 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 
 struct CApiTest : SampleTest {
-  void SetUp() override {
-    ASSERT_EQ(planish_program_load(path.c_str(), nullptr, &program), PLANISH_OK);
-    ASSERT_EQ(planish_context_create(program, &context), PLANISH_OK);
+  CApiTest() {
+    EXPECT_EQ(planish_program_load(path.c_str(), nullptr, &program), PLANISH_OK);
+    EXPECT_EQ(planish_context_create(program, &context), PLANISH_OK);
   }
   ~CApiTest() override {
     planish_program_free(program);
