@@ -40,6 +40,7 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
     passes::mergeProducts(graph);
     passes::widenChannels(graph, target.channelMultiple());
     passes::lowerConvolutions(graph);
+    if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
     passes::simplify(graph);
   });
   stages.run("layout", blocks, [&](ir::Graph& graph) {

@@ -24,7 +24,7 @@ class Scalar {
   double real() const;
   // Truncates and saturates a float.
   int64_t integer() const;
-  // The nearest value that `dtype` holds; integers wrap.
+  // The nearest value that `dtype` holds; integers wrap. Only kernels round to a small float.
   Scalar as(DType dtype) const;
   mlir::TypedAttr attribute(mlir::MLIRContext* context, DType dtype) const;
 
@@ -100,8 +100,15 @@ class Operand {
 // Broadcasts the operands, whose element types must agree. At least one is a tensor.
 Value apply(ScalarOp function, const std::vector<Operand>& operands);
 Value cast(Value x, DType dtype);
-// Half precision becomes float32, for work of several steps.
-inline Value widened(Value x) { return isHalf(x.dtype()) ? cast(x, DType::f32) : x; }
+// Narrower floats become float32, for work of several steps.
+inline Value widened(Value x) { return isNarrowFloat(x.dtype()) ? cast(x, DType::f32) : x; }
+// Integers that lie within the unsigned `words`. `locate` gives a word's coordinates, then the first bit in
+// it.
+Value bitFields(Value words, const Shape& shape, DType dtype, const IndexMap& locate);
+// The same for bytes that are taken as one run of bits.
+Value unpacked(Value bytes, const Shape& shape, DType dtype, const Formula& firstBit);
+// Replaces uint4 codes by the entries of a table of 16.
+Value lookUp(Value table, Value codes);
 
 template <class A, class B>
 concept TensorOperands = std::convertible_to<A, Operand> && std::convertible_to<B, Operand> &&

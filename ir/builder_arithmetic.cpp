@@ -71,4 +71,27 @@ Value cast(Value x, DType dtype) {
   return evaluated(x.graph().create<MapOp>(x.shape(), dtype, ScalarOp::cast, mlir::ValueRange{x.mlir()}));
 }
 
+Value bitFields(Value words, const Shape& shape, DType dtype, const IndexMap& locate) {
+  Graph& graph = words.graph();
+  if (const auto same = knownSplat(words.mlir()); same && same->integer() == 0)
+    return full(graph, shape, dtype, 0);
+  Coordinates place = locate(indicesOver(graph.simplify(shape)));
+  const Expr bit = place.back();
+  place.pop_back();
+  const Value spread = view(words, shape, [&](const Coordinates&) { return place; });
+  if (bitWidth(dtype) == bitWidth(words.dtype())) return cast(spread, dtype);
+  const Value shift = graph.create<IotaOp>(shape, words.dtype(), storedForm(graph, {bit}));
+  return cast(apply(ScalarOp::shiftRight, {spread, shift}), dtype);
+}
+
+Value unpacked(Value bytes, const Shape& shape, DType dtype, const Formula& firstBit) {
+  return bitFields(reshape(bytes, {product(bytes.shape())}), shape, dtype, [&](const Coordinates& at) {
+    return Coordinates{floorDiv(firstBit(at), 8), mod(firstBit(at), 8)};
+  });
+}
+
+Value lookUp(Value table, Value codes) {
+  return gather(table, codes.shape(), [](const Coordinates&) { return Coordinates(1); }, {codes}, {0});
+}
+
 }  // namespace planish::ir

@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/known_elements.h"
+#include "planish/small_types.h"
 
 namespace planish::ir {
 namespace {
@@ -29,6 +30,7 @@ Scalar readElement(std::span<const std::byte> bytes, DType dtype, size_t positio
   uint64_t bits = 0;
   std::memcpy(&bits, bytes.data() + position * byteWidth(dtype), byteWidth(dtype));
   if (!isFloat(dtype)) return Scalar(bits).as(dtype);
+  if (isSmallFloat(dtype)) return valueOfCode(dtype, static_cast<int>(bits));
   return llvm::APFloat(semanticsOf(dtype), llvm::APInt(8 * byteWidth(dtype), bits)).convertToDouble();
 }
 
@@ -54,7 +56,7 @@ int64_t Scalar::integer() const {
 Scalar Scalar::as(DType dtype) const {
   if (isFloat(dtype)) return convertedToDouble(llvm::APFloat(real()), dtype);
   if (dtype == DType::boolean) return real() != 0;
-  const llvm::APInt bits = llvm::APInt(64, integer()).trunc(8 * byteWidth(dtype));
+  const llvm::APInt bits = llvm::APInt(64, integer()).trunc(bitWidth(dtype));
   return isSignedInteger(dtype) ? bits.getSExtValue() : static_cast<int64_t>(bits.getZExtValue());
 }
 

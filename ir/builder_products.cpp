@@ -32,7 +32,7 @@ Scalar identityOf(Reduction reduction, DType dtype) {
   const bool highest = reduction == Reduction::minimum;
   if (isFloat(dtype)) return (highest ? 1 : -1) * std::numeric_limits<double>::infinity();
   if (!isSignedInteger(dtype)) return Scalar(highest ? -1 : 0).as(dtype);
-  return highest ? llvm::maxIntN(8LL * byteWidth(dtype)) : llvm::minIntN(8LL * byteWidth(dtype));
+  return highest ? llvm::maxIntN(bitWidth(dtype)) : llvm::minIntN(bitWidth(dtype));
 }
 
 Value reduce(Reduction reduction, Value x, const std::vector<int64_t>& axes, bool keepAxes) {

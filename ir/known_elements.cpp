@@ -212,7 +212,7 @@ class Evaluator {
   std::optional<Scalar> computedNumber(MapOp map, const Coordinates& at) {
     const DType from = dtypeOf(map.getArguments().back());
     const DType to = dtypeOf(map);
-    if (map.getFunction() == ScalarOp::select) return std::nullopt;
+    if (map.getFunction() == ScalarOp::select || isSmallFloat(to)) return std::nullopt;
     const auto a = number(map.getArguments().front(), at);
     const auto b = a && map.getArguments().size() > 1 ? number(map.getArguments().back(), at) : a;
     if (!b) return std::nullopt;
@@ -263,7 +263,7 @@ class Evaluator {
       }
       return std::nullopt;
     }
-    auto map = follow(x, at) && !isHalf(dtypeOf(x)) ? x.getDefiningOp<MapOp>() : nullptr;
+    auto map = follow(x, at) && !isNarrowFloat(dtypeOf(x)) ? x.getDefiningOp<MapOp>() : nullptr;
     if (!map || map.getFunction() == ScalarOp::select) return std::nullopt;
     const mlir::ValueRange arguments = map.getArguments();
     if (!isFloat(dtypeOf(arguments[0]))) {

@@ -1,5 +1,5 @@
 planish_component(
   passes MLIR
-  SOURCES attention.cpp channels.cpp constness.cpp faults.cpp fuse.cpp memory_plan.cpp orders.cpp precision.cpp products.cpp
-          recognize.cpp simplify.cpp
+  SOURCES attention.cpp byte_products.cpp channels.cpp constness.cpp faults.cpp fuse.cpp memory_plan.cpp
+          orders.cpp precision.cpp products.cpp recognize.cpp simplify.cpp
   USES planish_ir)

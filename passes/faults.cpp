@@ -7,7 +7,7 @@ namespace {
 // Empty if nothing can go wrong.
 std::string possibleFault(ir::Graph& graph, mlir::Operation& op) {
   using enum ir::ScalarOp;
-  if (auto gather = mlir::dyn_cast<ir::GatherOp>(op))
+  if (auto gather = mlir::dyn_cast<ir::GatherOp>(op); gather && !isLookUp(gather))
     return "an index is out of range for the shape " + graph.describe(ir::shapeOf(gather.getSource()));
   auto map = mlir::dyn_cast<ir::MapOp>(op);
   if (!map || !isInteger(ir::dtypeOf(map)) || !llvm::is_contained({div, rem, mod}, map.getFunction()))

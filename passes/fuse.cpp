@@ -12,11 +12,6 @@ constexpr const char* kConstantInputsAttribute = "constant_inputs";
 constexpr int kMostFusedOperations = 128;
 constexpr size_t kMostRecomputations = 2;
 
-// Costs nothing to repeat in every kernel that reads it.
-bool isFree(mlir::Operation* op) {
-  return onlyMoves(op) || mlir::isa<ir::SplatOp, ir::IotaOp, ir::ElementsOp>(op);
-}
-
 bool rereadsSource(mlir::Operation* op) {
   return mlir::isa<ir::GatherOp>(op) ||
          (mlir::isa<ir::ViewOp>(op) && typicalSize(ir::typeOf(op->getResult(0)).elements()) >
@@ -44,6 +39,12 @@ class Planner {
   // The stored value whose kernel reads, and a hash of the index maps on the way.
   using Reading = std::pair<mlir::Value, size_t>;
 
+  // Costs nothing, or less than storing it would, to repeat in every kernel that reads it.
+  bool isFree(mlir::Operation* op) const {
+    return onlyMoves(op) || mlir::isa<ir::SplatOp, ir::IotaOp, ir::ElementsOp>(op) ||
+           isConstant_.isEncoded(op->getResult(0));
+  }
+
   void storeBehindMoves(mlir::Value value) {
     if (const mlir::Value root = beforeMoves(value); !isFree(root.getDefiningOp())) stored_.insert(root);
   }
@@ -54,7 +55,8 @@ class Planner {
       return;
     }
     if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::CopyOp>(op)) stored_.insert(op->getResult(0));
-    for (mlir::Value operand : multiplicands(op)) stored_.insert(ir::operandRoot(operand));
+    for (mlir::Value operand : multiplicands(op).drop_back(op->hasAttr(kDecodesAttribute) ? 1 : 0))
+      stored_.insert(ir::operandRoot(operand));
     if (rereadsSource(op)) storeBehindMoves(op->getOperand(0));
     if (isConstant_(op->getResult(0))) return;
     for (mlir::Value operand : op->getOperands())
@@ -144,10 +146,14 @@ ir::FusionOp outline(ir::Graph& graph, mlir::Value result, const Planner& planne
                      const Constness& isConstant) {
   llvm::SetVector<mlir::Operation*> members;
   llvm::SetVector<mlir::Value> inputs;
+  // What is decoded into memory for another kernel is not there yet while compiling.
+  const auto isInput = [&](mlir::Value operand) {
+    return planner.isStored(operand) && (isConstant(operand) || !isConstant(result));
+  };
   members.insert(result.getDefiningOp());
   for (size_t next = 0; next < members.size(); ++next)
     for (mlir::Value operand : members[next]->getOperands())
-      planner.isStored(operand) ? inputs.insert(operand) : members.insert(operand.getDefiningOp());
+      isInput(operand) ? inputs.insert(operand) : members.insert(operand.getDefiningOp());
   const auto hero = llvm::find_if(members, ir::isHero);
   const mlir::Location location = hero != members.end() ? (*hero)->getLoc() : result.getLoc();
 

@@ -42,6 +42,14 @@ inline mlir::OperandRange multiplicands(mlir::Operation* op) {
                                                                        : 0);
 }
 
+// A gather as ir::lookUp makes it, whose indices cannot be out of range.
+inline constexpr int kTableEntries = 16;
+inline bool isLookUp(mlir::Operation* op) {
+  auto gather = mlir::dyn_cast_or_null<ir::GatherOp>(op);
+  return gather && ir::shapeOf(gather.getSource()) == ir::Shape{kTableEntries} &&
+         ir::dtypeOf(gather.getIndices()[0]) == DType::u4;
+}
+
 // For comparing sizes that may be symbolic.
 inline int64_t typicalSize(const ir::Expr& size) { return size.estimate(64); }
 

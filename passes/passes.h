@@ -27,6 +27,10 @@ void widenChannels(ir::Graph& graph, int64_t multiple);
 // Turns a convolution into a contraction over patches, or into a sum over windows if it is depthwise.
 void lowerConvolutions(ir::Graph& graph);
 
+// Turns each product of operands that are widened from 8 bits, less a zero point and perhaps scaled, into an
+// exact product of the bytes and its corrections. See codegen::Target::byteProductOperand.
+void narrowProducts(ir::Graph& graph, DType lhsType);
+
 // Marks products with the type that their operands may be rounded to, and narrows stored activations.
 void applyPrecision(ir::Graph& graph, Precision precision);
 
@@ -41,10 +45,18 @@ class Constness {
  public:
   explicit Constness(ir::Graph& graph);
   bool operator()(mlir::Value value) const { return constants_.contains(value); }
+  // An encoded value follows cheaply from narrower constants, as a dequantised weight does. Those are what is
+  // kept, and each kernel that reads it decodes it.
+  bool isEncoded(mlir::Value value) const { return encoded_.contains(value); }
 
  private:
   llvm::DenseSet<mlir::Value> constants_;
+  llvm::DenseSet<mlir::Value> encoded_;
 };
+
+// On a contraction whose kernel decodes its encoded right operand. Otherwise that is decoded into memory
+// first.
+inline constexpr const char* kDecodesAttribute = "decodes";
 
 // Numbers the operations that can meet bad data, in this attribute, and appends their error messages.
 inline constexpr const char* kFaultAttribute = "fault";

@@ -22,6 +22,7 @@ using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
 nb::dlpack::dtype dlpackType(DType dtype) {
   using Code = nb::dlpack::dtype_code;
+  if (isSmallType(dtype)) fail(dtype, " cannot be passed by DLPack. Call numpy()");
   const Code code = dtype == DType::bf16      ? Code::Bfloat
                     : dtype == DType::boolean ? Code::Bool
                     : isFloat(dtype)          ? Code::Float
@@ -36,7 +37,7 @@ std::pair<int, int> dlpackDevice(Device device) {
 
 DType dtypeOf(const Array& array) {
   for (const DTypeInfo& entry : kDTypes)
-    if (dlpackType(entry.dtype) == array.dtype()) return entry.dtype;
+    if (!isSmallType(entry.dtype) && dlpackType(entry.dtype) == array.dtype()) return entry.dtype;
   fail("its element type is not supported");
 }
 
@@ -72,17 +73,24 @@ nb::object exportArray(const Tensor& tensor, DType as) {
                                          dlpackType(as), deviceType, deviceId));
 }
 
-// NumPy's bfloat16 is an extension that DLPack cannot carry, so it travels as uint16, both ways.
-nb::object toNumpy(const Tensor& tensor) {
-  if (tensor.dtype() != DType::bf16) return exportArray<nb::numpy>(tensor, tensor.dtype());
-  return exportArray<nb::numpy>(tensor, DType::u16)
-      .attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+// The types of ml_dtypes are extensions that DLPack cannot carry, so they travel as unsigned integers, both
+// ways.
+DType carrierOf(DType dtype) {
+  return dtype == DType::bf16 ? DType::u16 : isSmallType(dtype) ? DType::u8 : dtype;
 }
 
-Tensor bfloat16FromBits(nb::handle bits) {
+nb::object toNumpy(const Tensor& tensor) {
+  const DType dtype = tensor.dtype();
+  nb::object array = exportArray<nb::numpy>(tensor, carrierOf(dtype));
+  if (carrierOf(dtype) == dtype) return array;
+  return array.attr("view")(nb::module_::import_("ml_dtypes").attr(nb::cast(info(dtype).name)));
+}
+
+Tensor fromBits(nb::handle bits, std::string_view name) {
   const auto source = std::make_shared<Tensor>(importArray(bits));
-  if (source->dtype() != DType::u16) fail("expected uint16, got ", source->dtype());
-  return Tensor::wrap(DType::bf16, source->shape(), source->data(), source->device(), source);
+  const std::optional<DType> dtype = dtypeFromName(name);
+  if (!dtype || source->dtype() != carrierOf(*dtype)) fail("the element type ", name, " is not supported");
+  return Tensor::wrap(*dtype, source->shape(), source->data(), source->device(), source);
 }
 
 Feeds importFeeds(const nb::dict& arrays) {
@@ -152,7 +160,7 @@ void bindTensor(nb::module_& module) {
                       self.device().name(), ">");
       });
   module.def("import_array", &importArray);
-  module.def("bfloat16_from_bits", &bfloat16FromBits);
+  module.def("from_bits", &fromBits);
 }
 
 void bindDescriptions(nb::module_& module) {

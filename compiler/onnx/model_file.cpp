@@ -4,6 +4,8 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <google/protobuf/wire_format_lite.h>
 
+#include "ir/known_elements.h"
+
 namespace planish::importer {
 namespace {
 
@@ -91,6 +93,25 @@ ir::ConstantData listedData(const onnx::TensorProto& tensor, DType dtype) {
   }
 }
 
+// A file leaves no gaps between elements of fewer than 8 bits. Weights stay so, unless they straddle bytes.
+ir::Value packedConstant(ir::Graph& graph, DType dtype, const ir::Shape& shape, ir::ConstantData data) {
+  const int bits = bitWidth(dtype);
+  if (8 % bits != 0 || ir::isSmall(shape)) {
+    std::vector<std::byte> codes(ir::product(shape).constantTerm());
+    for (size_t bit = 0; bit < codes.size() * bits; ++bit)
+      codes[bit / bits] |= (data.bytes[bit / 8] >> (bit % 8) & std::byte{1}) << (bit % bits);
+    return ir::constant(graph, dtype, shape, ir::ConstantData::owning(std::move(codes)));
+  }
+  const ir::Shape length{std::ssize(data.bytes)};
+  const ir::Value codes = unpacked(
+      ir::constant(graph, DType::u8, length, std::move(data)), shape, isFloat(dtype) ? DType::u4 : dtype,
+      [&](const ir::Coordinates& at) { return ir::linearize(at, shape) * bits; });
+  if (!isFloat(dtype)) return codes;
+  std::vector<std::byte> all;
+  for (const int code : llvm::seq(1 << bits)) all.push_back(static_cast<std::byte>(code));
+  return lookUp(ir::constant(graph, dtype, {1 << bits}, ir::ConstantData::owning(std::move(all))), codes);
+}
+
 std::string subjectOf(const onnx::TensorProto& tensor) { return toText("tensor '", tensor.name(), "'"); }
 
 }  // namespace
@@ -127,11 +148,15 @@ ModelFile::ModelFile(const std::filesystem::path& path)
 ir::Value ModelFile::constant(ir::Graph& graph, const onnx::TensorProto& tensor) {
   const DType dtype = elementType(graph, tensor.data_type(), subjectOf(tensor));
   const ir::Shape shape(tensor.dims().begin(), tensor.dims().end());
-  uint64_t bytes = byteWidth(dtype);
+  const bool isListed = tensor.data_location() != onnx::TensorProto::EXTERNAL && !tensor.has_raw_data();
+  // A list has one entry for each element of 6 bits.
+  const int width = isListed && bitWidth(dtype) == 6 ? 8 : bitWidth(dtype);
+  uint64_t bits = width;
   for (const int64_t size : tensor.dims()) {
     if (size < 0 || size > ir::kMaxSize) graph.fail(subjectOf(tensor), " has the shape ", ir::str(shape));
-    bytes = llvm::SaturatingMultiply<uint64_t>(bytes, size);
+    bits = llvm::SaturatingMultiply<uint64_t>(bits, size);
   }
+  const uint64_t bytes = llvm::divideCeil(bits, 8);
   ir::ConstantData data;
   if (tensor.data_location() == onnx::TensorProto::EXTERNAL) {
     data = externalData(graph, tensor, bytes);
@@ -146,7 +171,7 @@ ir::Value ModelFile::constant(ir::Graph& graph, const onnx::TensorProto& tensor)
   if (data.bytes.size() != bytes)
     graph.fail(subjectOf(tensor), " holds ", data.bytes.size(), " bytes, but ", dtype, ir::str(shape),
                " takes ", bytes);
-  return ir::constant(graph, dtype, shape, std::move(data));
+  return (width < 8 ? packedConstant : ir::constant)(graph, dtype, shape, std::move(data));
 }
 
 ir::ConstantData ModelFile::externalData(ir::Graph& graph, const onnx::TensorProto& tensor, uint64_t bytes) {

@@ -7,8 +7,8 @@ const std::map<std::string_view, Operator>& operatorTable() {
     std::map<std::string_view, Operator> all;
     for (const auto family :
          {attentionOperators, controlOperators, elementwiseOperators, indexingOperators,
-          normalizationOperators, productOperators, quantizationOperators, reductionOperators,
-          samplingOperators, sequenceOperators, shapeOperators, windowOperators})
+          normalizationOperators, packedWeightOperators, productOperators, quantizationOperators,
+          reductionOperators, samplingOperators, sequenceOperators, shapeOperators, windowOperators})
       for (const Operator& row : family()) all.emplace(row.name, row);
     return all;
   }();

@@ -26,6 +26,7 @@ Operators controlOperators();
 Operators elementwiseOperators();
 Operators indexingOperators();
 Operators normalizationOperators();
+Operators packedWeightOperators();
 Operators productOperators();
 Operators quantizationOperators();
 Operators reductionOperators();

@@ -17,8 +17,8 @@ def adapt(value: object) -> object:
         return value
     if not (array.dtype.isnative and array.flags.aligned):
         array = array.astype(array.dtype.newbyteorder("="))
-    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
-        return _native.bfloat16_from_bits(array.view(np.uint16))
+    if array.dtype.type.__module__ == "ml_dtypes":
+        return _native.from_bits(array.view(f"u{array.itemsize}"), array.dtype.name)
     return array
 
 

@@ -109,7 +109,10 @@ mlir::Type Code::storageType(DType dtype) {
 }
 
 mlir::Type Code::computeType(DType dtype) {
-  return dtype == DType::boolean ? integerType(1) : isHalf(dtype) ? f32Type() : storageType(dtype);
+  if (isNarrowFloat(dtype)) return f32Type();
+  return dtype == DType::boolean ? integerType(1)
+         : isSmallInteger(dtype) ? integerType(32)
+                                 : storageType(dtype);
 }
 
 Val Code::integer(mlir::Type type, int64_t value) {

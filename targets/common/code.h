@@ -170,7 +170,7 @@ class Code {
   static mlir::Type vectorType(mlir::Type element, int lanes);
   // In memory a bool is a byte, and a bfloat16 an integer, which LLVM moves without converting it.
   mlir::Type storageType(DType dtype);
-  // In registers a bool is a bit, and half precision is float32.
+  // In registers a bool is a bit, and narrower floats and small integers have 32 bits.
   mlir::Type computeType(DType dtype);
 
   Val integer(mlir::Type type, int64_t value);
@@ -204,6 +204,8 @@ class Code {
   virtual Val exp2NonPositive(Val x);
   // From float32 to bfloat16, rounding to nearest even.
   virtual Val roundToBf16(Val x);
+  // The lanes of `table()`, 16 float32 numbers, at `codes`. Null if that is better read from memory.
+  virtual Val permute(const std::function<Val()>& /*table*/, Val /*codes*/) { return {}; }
   // Whether a needless load costs less than a branch, as it does where loads can overlap only between
   // branches.
   virtual bool avoidsBranches() const { return false; }

@@ -1,5 +1,6 @@
 #include "targets/common/elements.h"
 
+#include "passes/matching.h"
 #include "targets/common/scalar_ops.h"
 
 namespace planish::codegen {
@@ -129,6 +130,13 @@ Val Elements::readGather(ir::GatherOp gather, const Coordinates& at) {
   Coordinates source = ir::sourceCoordinates(gather, at);
   // The footprint that `noPadding_` vouches for stops at gathers.
   Elements inner = with(lanes_);
+  if (passes::isLookUp(gather) && kernel_.computeType(ir::dtypeOf(gather)).isF32()) {
+    const auto table = [&] {
+      const Lanes all = kernel_.makeLanes(passes::kTableEntries);
+      return with(all).read(gather.getSource(), {all.index}).spread(all.count);
+    };
+    if (const Val entries = kernel_.permute(table, inner.read(gather.getIndices()[0], at))) return entries;
+  }
   for (const auto [indices, axis] : llvm::zip(gather.getIndices(), gather.getAxes())) {
     const DType dtype = ir::dtypeOf(indices);
     const Expr& extent = ir::shapeOf(gather.getSource())[axis];

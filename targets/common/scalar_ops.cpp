@@ -2,6 +2,7 @@
 
 #include "ir/builder.h"
 #include "targets/common/math.h"
+#include "targets/common/small_floats.h"
 
 namespace planish::codegen {
 namespace {
@@ -65,6 +66,22 @@ Val narrowedToOdd(Val x) {
   return bitcast(select(notEqual(back, x), towardZero | 1, bits), code.f32Type());
 }
 
+// Keeps the low bits of 32 that a small integer has.
+Val wrapped(Val x, DType dtype) {
+  const int spare = x.bits() - bitWidth(dtype);
+  return isSignedInteger(dtype) ? (x << spare) >> spare : x & ((1 << bitWidth(dtype)) - 1);
+}
+
+// Saturates at 32 or 64 bits. On x86, LLVM's own saturating conversion takes a vector apart.
+Val truncatedToInteger(Val x, DType to) {
+  Code& code = x.code();
+  if (byteWidth(to) == 8 || to == DType::u32)
+    return code.call(to == DType::u64 ? "llvm.fptoui.sat" : "llvm.fptosi.sat",
+                     x.typeWith(code.integerType(64)), {x});
+  const Val inRange = convert(max(x, -0x1p31), code.integerType(32));
+  return select(x < 0x1p31, inRange, select(isNan(x), inRange.like(0), INT32_MAX));
+}
+
 }  // namespace
 
 Val applyScalarOp(ScalarOp function, DType dtype, const Vals& operands) {
@@ -117,16 +134,17 @@ Val cast(Val x, DType from, DType to) {
   Code& code = x.code();
   const mlir::Type type = code.computeType(to);
   if (to == DType::boolean) return notEqual(x, 0);
-  if (isFloat(from) && !isFloat(to)) {
-    // Saturates at 32 or 64 bits, and wraps from there.
-    const mlir::Type wide = code.integerType(byteWidth(to) == 8 || to == DType::u32 ? 64 : 32);
-    return convert(code.call(to == DType::u64 ? "llvm.fptoui.sat" : "llvm.fptosi.sat", x.typeWith(wide), {x}),
-                   type);
+  const Val converted = isFloat(from) && !isFloat(to)             ? convert(truncatedToInteger(x, to), type)
+                        : from == DType::f64 && isNarrowFloat(to) ? narrowedToOdd(x)
+                        : isFloat(from) || isSignedInteger(from)  ? convert(x, type)
+                                                                  : convertUnsigned(x, type);
+  if (isSmallInteger(to)) {
+    // ONNX leaves a float that is out of range undefined, and ml_dtypes makes it 0.
+    const Val low = wrapped(converted, to);
+    return isFloat(from) ? select(equal(low, converted), low, 0) : low;
   }
-  const Val converted = from == DType::f64 && isHalf(to)         ? narrowedToOdd(x)
-                        : isFloat(from) || isSignedInteger(from) ? convert(x, type)
-                                                                 : convertUnsigned(x, type);
-  return isHalf(to) ? fromStorage(toStorage(converted, to), to) : converted;
+  const bool isExact = isHalf(to) && !isFloat(from) && byteWidth(from) == 1;
+  return isNarrowFloat(to) && !isExact ? fromStorage(toStorage(converted, to), to) : converted;
 }
 
 Val combine(ir::Reduction reduction, DType dtype, Val a, Val b) {
@@ -151,11 +169,15 @@ Val fromStorage(Val stored, DType storage) {
   Code& code = stored.code();
   if (storage == DType::bf16)
     return bitcast(convertUnsigned(stored, code.integerType(32)) << 16, code.f32Type());
-  return convert(stored, code.computeType(storage));
+  if (isSmallFloat(storage)) return decodeSmallFloat(stored, storage);
+  const Val x = convert(stored, code.computeType(storage));
+  return isSmallInteger(storage) ? wrapped(x, storage) : x;
 }
 
 Val toStorage(Val x, DType storage) {
   if (storage == DType::bf16) return x.code().roundToBf16(x);
+  if (isSmallFloat(storage)) return encodeSmallFloat(x, storage);
+  if (isSmallInteger(storage)) x = x & ((1 << bitWidth(storage)) - 1);
   return convertUnsigned(x, x.code().storageType(storage));
 }
 

@@ -58,10 +58,14 @@ class Target {
   virtual bool emitsAttention(ir::AttentionOp attention) const = 0;
   // If not 1, convolutions are fastest when their source's channels are a multiple of this.
   virtual int64_t channelMultiple() const { return 1; }
+  // If it multiplies 8-bit integers as they are, the type that it wants the left operand's unsigned bytes in.
+  // The right operand is then int8, and the result int32.
+  virtual std::optional<DType> byteProductOperand() const { return std::nullopt; }
   // Runs before fusion, once every value has its order and storage type. Inserts the copies that give
   // operands the layouts their kernels read, and may leave a schedule on a hero as an attribute. Copies of
   // constants are made while compiling. An operand of a contraction, and a query, key or value, always
-  // reaches its kernel as views and zero pads of one input: see ir::traceOperand.
+  // reaches its kernel as views and zero pads of one input: see ir::traceOperand. The exception is
+  // the right operand of a contraction that has passes::kDecodesAttribute.
   virtual void chooseLayouts(ir::Graph& graph) const = 0;
   // Called from several threads at once, so it must not change the graph. Symbols start with `name`.
   virtual CompiledFusion compile(const Fusion& fusion, const std::string& name, bool wantsListing) const = 0;

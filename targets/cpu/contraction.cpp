@@ -1,4 +1,5 @@
 // Products, and convolutions as products whose left operand is read through windows.
+#include "passes/passes.h"
 #include "targets/common/scalar_ops.h"
 #include "targets/cpu/product_schedule.h"
 #include "targets/cpu/task.h"
@@ -7,6 +8,10 @@ namespace planish::cpu {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
+// For more rows than this, encoded weights are decoded into scratch memory rather than in registers.
+constexpr int kMostRowsWhileDecoding = 4;
+// Steps that share one load of a word of codes, and of its scale.
+constexpr int64_t kStepsDecodedTogether = 16;
 
 class ContractionEmitter {
  public:
@@ -17,7 +22,8 @@ class ContractionEmitter {
         tile_(schedule_.tile),
         rows_(ir::shapeOf(op_)[1]),
         columns_(ir::shapeOf(op_)[2]),
-        depth_(ir::shapeOf(op_.getLhs())[2]),
+        depth_(schedule_.depth),
+        decodes_(op_->hasAttr(passes::kDecodesAttribute)),
         isPacked_(ir::operandRoot(op_.getRhs()) == op_.getRhs() &&
                   ir::typeOf(op_.getRhs()).layout() == tile_.panels()) {}
 
@@ -49,29 +55,50 @@ class ContractionEmitter {
     if (schedule_.tabulatesSteps) makeStepTable();
     if (isPacked_) prefetchStep_ = task_.let(ceilDiv(rowBytes(), max(tilesPerBlock, 2)), rowBytes() + 1);
 
-    task_.forEach(schedule_.stagesPerPanel, [&](const Expr& stage) {
-      task_.forEach(firstTile, endTile, tiles, [&](const Expr& tile) {
-        const Expr firstRow = tile * tile_.rows;
-        const Expr rowCount = rows_.knownDivisor() % tile_.rows == 0
-                                  ? tile_.rows
-                                  : task_.let(min(rows_ - firstRow, tile_.rows), tile_.rows + 1);
-        task_.forEach(schedule_.panelsPerStage, [&](const Expr& inGroup) {
-          const Work work{
-              firstRow,
-              rowCount,
-              at[2] * schedule_.panelsPerStage + inGroup,
-              stage,
-              task_.at(sums, resumes ? (tile - firstTile) * tileElements : 0),
-              isPacked_
-                  ? shareOfNextStage(at[2], stage, (tile - blockStart) * schedule_.panelsPerStage + inGroup)
-                  : Pointer()};
-          multiplyWithFittingRows(work, heights());
-          task_.when(stage - (schedule_.stagesPerPanel - 1), [&] { finish(work); });
+    const auto multiplyAll = [&](const std::vector<int>& heights) {
+      task_.forEach(schedule_.stagesPerPanel, [&](const Expr& stage) {
+        if (decoded_) decodeStage(at[2], stage);
+        task_.forEach(firstTile, endTile, tiles, [&](const Expr& tile) {
+          const Expr firstRow = tile * tile_.rows;
+          const Expr rowCount = rows_.knownDivisor() % tile_.rows == 0
+                                    ? tile_.rows
+                                    : task_.let(min(rows_ - firstRow, tile_.rows), tile_.rows + 1);
+          task_.forEach(schedule_.panelsPerStage, [&](const Expr& inGroup) {
+            const Work work{
+                firstRow,
+                rowCount,
+                at[2] * schedule_.panelsPerStage + inGroup,
+                inGroup,
+                stage,
+                task_.at(sums, resumes ? (tile - firstTile) * tileElements : 0),
+                isPacked_
+                    ? shareOfNextStage(at[2], stage, (tile - blockStart) * schedule_.panelsPerStage + inGroup)
+                    : Pointer()};
+            multiplyWithFittingRows(work, heights);
+            task_.when(stage - (schedule_.stagesPerPanel - 1), [&] { finish(work); });
+          });
         });
       });
-    });
-    return toText("product ", ir::str(Shape{ir::shapeOf(op_)[0], rows_, columns_, depth_}), " in tiles of ",
-                  tile_.rows, "x", tile_.width());
+    };
+    if (decodes_) {
+      std::vector<int> few = heights();
+      std::erase_if(few, [](int height) { return height > kMostRowsWhileDecoding; });
+      task_.when(
+          kMostRowsWhileDecoding - rows_, [&] { multiplyAll(few); },
+          [&] {
+            decoded_ =
+                task_.allocate(sums.elementType(), schedule_.panelsPerStage * stageDepth() * tile_.width());
+            multiplyAll(heights());
+          });
+    } else {
+      multiplyAll(heights());
+    }
+    return toText("product ",
+                  ir::str(Shape{ir::shapeOf(op_)[0], rows_, columns_, ir::shapeOf(op_.getLhs())[2]}),
+                  " in tiles of ", tile_.rows, "x", tile_.width(),
+                  decodes_         ? ", decoding"
+                  : tile_.step > 1 ? ", of bytes"
+                                   : "");
   }
 
  private:
@@ -80,12 +107,21 @@ class ContractionEmitter {
     Expr firstRow;
     Expr rowCount;
     Expr panel;
+    Expr panelInStage;
     Expr stage;
     Pointer sums;
     Pointer prefetch;
   };
 
-  int64_t rowBytes() { return tile_.width() * byteWidth(ir::typeOf(op_.getRhs()).storage()); }
+  // One vector of a panel.
+  struct Columns {
+    Expr at;
+    Lanes lanes;
+  };
+  // One for each vector of a panel.
+  using Readers = std::vector<Elements>;
+
+  int64_t rowBytes() { return tile_.width() * tile_.step * byteWidth(ir::typeOf(op_.getRhs()).storage()); }
   Expr stageDepth() const { return schedule_.runsPerStage * schedule_.run.length; }
 
   // Stages follow each other in memory. Every tile of a block fetches its share of the next.
@@ -99,7 +135,7 @@ class ContractionEmitter {
 
   void makeStepTable() {
     const auto offsetAt = [&](const Expr& k) {
-      return ir::traceOperand(op_.getLhs(), Coordinates{batch_, 0, k}).offset();
+      return ir::traceOperand(op_.getLhs(), Coordinates{batch_, 0, k * tile_.step}).offset();
     };
     steps_ = task_.allocate(task_.indexType(), depth_);
     task_.forEach(depth_,
@@ -108,7 +144,7 @@ class ContractionEmitter {
 
   // What a row reads where its window lies in the padding.
   void makeZeros() {
-    const Expr count = ir::roundUp(schedule_.run.length, tile_.lanes);
+    const Expr count = ir::roundUp(schedule_.run.length * tile_.step, tile_.lanes);
     const mlir::Type element = task_.input(ir::operandRoot(op_.getLhs())).elementType();
     zeros_ = task_.allocate(element, count);
     const Val zero = task_.make<mlir::LLVM::ZeroOp>(element);
@@ -160,7 +196,8 @@ class ContractionEmitter {
     const Expr start = (work.stage * schedule_.runsPerStage + run) * length;
     const DType storage = ir::typeOf(ir::operandRoot(op_.getLhs())).storage();
     const auto accessOf = [&](const Expr& row) {
-      return ir::traceOperand(op_.getLhs(), Coordinates{batch_, row, schedule_.tabulatesSteps ? 0 : start});
+      return ir::traceOperand(op_.getLhs(),
+                              Coordinates{batch_, row, schedule_.tabulatesSteps ? 0 : start * tile_.step});
     };
     const Expr firstOffset = accessOf(rows[0]).offset();
     std::vector<std::pair<Pointer, Val>> left;
@@ -170,39 +207,106 @@ class ContractionEmitter {
       Val stride = task_.value(schedule_.run.stride);
       if (const Val isInside = task_.allHold(access.guards)) {
         address = {select(isInside, address.address(), zeros_.address()), address.elementType()};
-        if (schedule_.run.stride != 1) stride = select(isInside, stride, 0);
+        if (schedule_.run.stride != tile_.step) stride = select(isInside, stride, 0);
       }
       left.emplace_back((access.offset() - firstOffset).isConstant() ? address : task_.pinned(address),
                         stride);
     }
-    std::vector<std::pair<Expr, Lanes>> right;
+    const std::vector<Columns> right = columnsOf(work.panel);
+    const bool decodesHere = decodes_ && !decoded_;
+    return foldSteps(
+        length, decodesHere, right, initial, [&](const Expr& k, Readers& readers, const Vals& sums) {
+          const Val tabulated = schedule_.tabulatesSteps ? task_.at(steps_, start + k).load() : Val();
+          for (int64_t line = 0; isPacked_ && line * 2 * kCacheLineBytes < rowBytes(); ++line)
+            task_.prefetch(
+                task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
+          const auto ofRow = [&](int row) {
+            const auto& [address, stride] = left[row];
+            return address + (tabulated ? tabulated : task_.value(k) * stride);
+          };
+          if (tile_.step > 1) return addDotProducts(sums, ofRow, work.panel, start + k);
+          return addOuterProduct(
+              sums, tile_.vectors, [&](int row) { return codegen::fromStorage(ofRow(row).load(), storage); },
+              [&](int vector) {
+                return decoded_ ? decodedAt(work.panelInStage, run * length + k, vector).load(tile_.lanes)
+                                : readers[vector].read(op_.getRhs(), {batch_, start + k, right[vector].at});
+              });
+        });
+  }
+
+  std::vector<Columns> columnsOf(const Expr& panel) {
+    // A step of decoding that does not grow, as for a very short depth, is folded and has no padding.
+    const auto isFolded = [&](mlir::Value input) {
+      return ir::shapeOf(input) == ir::shapeOf(op_.getRhs()) && ir::typeOf(input).layout() != tile_.panels();
+    };
+    const bool isPadded =
+        isPacked_ || (decodes_ && llvm::none_of(task_.fusion().body().getArguments(), isFolded));
+    std::vector<Columns> all;
     for (int vector = 0; vector < tile_.vectors; ++vector) {
       // Without a panel's padding to read, a vector past the end repeats the last.
-      Expr position = work.panel * tile_.vectors + vector;
+      Expr position = panel * tile_.vectors + vector;
       const Expr vectors = ceilDiv(columns_, tile_.lanes);
-      if (!isPacked_ && !provablyAtMost(position, vectors - 1))
+      if (!isPadded && !provablyAtMost(position, vectors - 1))
         position = task_.let(min(position, vectors - 1), vectors);
       const Lanes lanes =
-          task_.firstLanes(tile_.lanes, isPacked_ ? tile_.lanes : columns_ - position * tile_.lanes);
-      right.emplace_back(position * tile_.lanes + lanes.index, lanes);
+          task_.firstLanes(tile_.lanes, isPadded ? tile_.lanes : columns_ - position * tile_.lanes);
+      all.push_back({position * tile_.lanes + lanes.index, lanes});
     }
+    return all;
+  }
 
-    return task_.fold(length, initial, [&](const Expr& k, const Vals& sums) {
-      const Val tabulated = schedule_.tabulatesSteps ? task_.at(steps_, start + k).load() : Val();
-      for (int64_t line = 0; isPacked_ && line * 2 * kCacheLineBytes < rowBytes(); ++line)
-        task_.prefetch(task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
-      return addOuterProduct(
-          sums, tile_.vectors,
-          [&](int row) {
-            const auto& [address, stride] = left[row];
-            return codegen::fromStorage((address + (tabulated ? tabulated : task_.value(k) * stride)).load(),
-                                        storage);
-          },
-          [&](int vector) {
-            return Elements(task_, right[vector].second)
-                .read(op_.getRhs(), {batch_, start + k, right[vector].first});
-          });
+  // Unrolling makes the place of each code in its word a constant.
+  Vals foldSteps(const Expr& length, bool decodesHere, const std::vector<Columns>& columns,
+                 const Vals& initial, const std::function<Vals(const Expr&, Readers&, const Vals&)>& body) {
+    const int64_t together = decodesHere ? std::gcd(length.knownDivisor(), kStepsDecodedTogether) : 1;
+    return task_.fold(floorDiv(length, together), initial, [&](const Expr& turn, Vals carried) {
+      Readers readers;
+      for (const Columns& some : columns) readers.emplace_back(task_, some.lanes);
+      for (int64_t step = 0; step < together; ++step)
+        carried = body(turn * together + step, readers, carried);
+      return carried;
     });
+  }
+
+  Pointer decodedAt(const Expr& panelInStage, const Expr& k, int vector) {
+    return task_.at(*decoded_,
+                    (panelInStage * stageDepth() + k) * tile_.width() + int64_t{vector} * tile_.lanes);
+  }
+
+  void decodeStage(const Expr& group, const Expr& stage) {
+    task_.forEach(schedule_.panelsPerStage, [&](const Expr& inGroup) {
+      const std::vector<Columns> columns = columnsOf(group * schedule_.panelsPerStage + inGroup);
+      foldSteps(stageDepth(), true, columns, {}, [&](const Expr& k, Readers& readers, const Vals&) {
+        for (int vector = 0; vector < tile_.vectors; ++vector) {
+          const Val weights =
+              readers[vector].read(op_.getRhs(), {batch_, stage * stageDepth() + k, columns[vector].at});
+          decodedAt(inGroup, k, vector).store(weights.spread(tile_.lanes));
+        }
+        return Vals{};
+      });
+    });
+  }
+
+  // One step of a product of bytes.
+  Vals addDotProducts(Vals sums, const std::function<Pointer(int)>& ofRow, const Expr& panel, const Expr& k) {
+    const DotInstruction& dot = task_.processor().dot;
+    const ir::TensorType type = ir::typeOf(op_.getRhs());
+    Vals right;
+    for (int vector = 0; vector < tile_.vectors; ++vector) {
+      const Coordinates at{batch_, k * tile_.step, (panel * tile_.vectors + vector) * tile_.lanes};
+      const Pointer bytes = task_.at(task_.input(op_.getRhs()), type.layout().offset(at, type.shape()));
+      right.push_back(convert(bytes.load(tile_.lanes * tile_.step), task_.storageType(dot.lhs)));
+    }
+    for (int row = 0; row * tile_.vectors < std::ssize(sums); ++row) {
+      const Val word = Pointer(ofRow(row).address(), task_.integerType(32)).load();
+      const Val left = reinterpret(word.spread(tile_.lanes), right[0].type());
+      for (int vector = 0; vector < tile_.vectors; ++vector) {
+        Val& sum = sums[row * tile_.vectors + vector];
+        sum = dot.accumulates ? task_.call(dot.intrinsic, sum.type(), {sum, left, right[vector]})
+                              : sum + task_.call(dot.intrinsic, sum.type(), {left, right[vector]});
+      }
+    }
+    return sums;
   }
 
   void finish(const Work& work) {
@@ -227,11 +331,14 @@ class ContractionEmitter {
   Expr rows_;
   Expr columns_;
   Expr depth_;
+  bool decodes_;
   bool isPacked_;
   Expr batch_;
   Expr prefetchStep_;
   Pointer zeros_;
   Pointer steps_;
+  // While tiles read a decoded stage.
+  std::optional<Pointer> decoded_;
 };
 
 }  // namespace

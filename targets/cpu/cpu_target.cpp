@@ -30,6 +30,8 @@ class CpuTarget : public codegen::Target {
     return ir::dtypeOf(attention) != DType::f64 && ir::shapeOf(attention)[3].isConstant();
   }
 
+  std::optional<DType> byteProductOperand() const override { return processor_.dot.lhs; }
+
   void chooseLayouts(ir::Graph& graph) const override { cpu::chooseLayouts(graph, processor_); }
 
   codegen::CompiledFusion compile(const codegen::Fusion& fusion, const std::string& name,

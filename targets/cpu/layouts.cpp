@@ -2,6 +2,7 @@
 
 #include "passes/matching.h"
 #include "passes/passes.h"
+#include "targets/cpu/encoded_weights.h"
 #include "targets/cpu/product_schedule.h"
 
 namespace planish::cpu {
@@ -29,11 +30,46 @@ void storePaddingOfShortRuns(ir::Graph& graph, mlir::OpOperand& lhs) {
   if (use->get().getDefiningOp<ir::PadOp>()) storeAs(graph, *use, ir::typeOf(use->get()).layout());
 }
 
-void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor& processor, bool hasWeights) {
-  storePaddingOfShortRuns(graph, product.getLhsMutable());
+// One load takes a whole step of a row. Whatever fills the last step meets zeros in the right operand.
+void storeInWholeSteps(ir::Graph& graph, mlir::OpOperand& lhs, int step) {
+  const ir::Run run = ir::longestRun(lhs.get(), 2);
+  if (run.stride == 1 && run.length.knownDivisor() % step == 0) return;
+  storeAs(graph, lhs, ir::Layout({{0}, {1}, {2, step}, {2, 1, step}}));
+}
+
+// Arithmetic is in float32 anyway. Keeping its results so saves rounding errors, and conversions in inner
+// loops.
+void storeResultsWide(ir::Graph& graph, const passes::Constness& isConstant) {
+  for (mlir::Operation& op : graph.body()) {
+    if (!ir::isHero(&op) && !mlir::isa<ir::MapOp>(op)) continue;
+    mlir::Value value = op.getResult(0);
+    if (isHalf(ir::dtypeOf(value)) && !isConstant(value) && !isConstant.isEncoded(value) &&
+        llvm::none_of(op.getUsers(), llvm::IsaPred<ir::OutputOp>))
+      value.setType(ir::typeOf(value).withStorage(DType::f32));
+  }
+}
+
+// The kernel spreads these elements one at a time, and for each panel.
+void storeWide(ir::Graph& graph, mlir::OpOperand& lhs) {
+  const mlir::Value root = ir::operandRoot(lhs.get());
+  if (!isHalf(ir::typeOf(root).storage())) return;
+  mlir::OpOperand* use = &lhs;
+  while (use->get() != root) use = &use->get().getDefiningOp()->getOpOperand(0);
+  graph.insertAfter(root.getDefiningOp());
+  use->set(copy(graph(root), ir::typeOf(root).layout(), DType::f32).mlir());
+}
+
+void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor& processor,
+                   const passes::Constness& isConstant) {
   const RegisterTile tile = chooseTile(product, processor);
+  const bool isEncoded = isConstant.isEncoded(product.getRhs());
+  if (!isConstant(product.getLhs())) storeWide(graph, product.getLhsMutable());
+  storePaddingOfShortRuns(graph, product.getLhsMutable());
+  if (tile.step > 1) storeInWholeSteps(graph, product.getLhsMutable(), tile.step);
+  if (isEncoded && tile.step == 1 && packEncodedWeights(graph, product, tile, isConstant)) return;
   const bool isReadOnce = provablyAtMost(ir::shapeOf(product)[1], 2 * tile.rows);
-  if (hasWeights || !isReadOnce || !isConsecutiveAlong(product.getRhs(), 2))
+  if (isConstant(product.getRhs()) || tile.step > 1 || !isReadOnce ||
+      !isConsecutiveAlong(product.getRhs(), 2))
     storeAs(graph, product.getRhsMutable(), tile.panels());
 }
 
@@ -62,8 +98,9 @@ void layOutAttention(ir::Graph& graph, ir::AttentionOp attention) {
 
 void chooseLayouts(ir::Graph& graph, const Processor& processor) {
   const passes::Constness isConstant(graph);
+  storeResultsWide(graph, isConstant);
   for (ir::ContractionOp product : graph.body().getOps<ir::ContractionOp>())
-    layOutProduct(graph, product, processor, isConstant(product.getRhs()));
+    layOutProduct(graph, product, processor, isConstant);
   for (const ir::AttentionOp attention : graph.body().getOps<ir::AttentionOp>())
     layOutAttention(graph, attention);
 }

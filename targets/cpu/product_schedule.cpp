@@ -1,6 +1,7 @@
 #include "targets/cpu/product_schedule.h"
 
 #include "passes/matching.h"
+#include "passes/passes.h"
 
 namespace planish::cpu {
 namespace {
@@ -24,14 +25,22 @@ bool rowsStepAlike(mlir::Value lhs) {
 
 }  // namespace
 
+ir::Layout RegisterTile::panels() const {
+  std::vector<ir::LayoutAxis> axes{{0}, {2, width()}, {1, step}, {2, 1, width()}};
+  if (step > 1) axes.push_back({1, 1, step});
+  return ir::Layout(axes);
+}
+
 RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processor) {
   const int lanes = processor.lanes(ir::dtypeOf(contraction));
   const int64_t columns = passes::typicalSize(ir::shapeOf(contraction)[2]);
+  const int step = ir::dtypeOf(contraction.getRhs()) != ir::dtypeOf(contraction) ? processor.dot.depth : 1;
   RegisterTile best{};
   double leastCost = std::numeric_limits<double>::infinity();
   for (int vectors = 1; vectors <= processor.vectorRegisters / 8; ++vectors) {
     // A quarter of the registers is for operands.
-    const RegisterTile tile{std::min(processor.vectorRegisters * 3 / 4 / vectors, kMostRows), vectors, lanes};
+    const RegisterTile tile{std::min(processor.vectorRegisters * 3 / 4 / vectors, kMostRows), vectors, lanes,
+                            step};
     // Vectors come from further away than scalars.
     const double loads = (tile.rows + 2.0 * vectors) / (tile.rows * vectors);
     const double cost = static_cast<double>(llvm::alignTo(columns, tile.width())) * (1 + loads / 4);
@@ -46,15 +55,19 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
   constexpr int64_t kLeastRowsPerBlock = 256;
   constexpr int64_t kRowsWorthSharing = 128;
   const ir::Shape& shape = ir::shapeOf(contraction);
-  const Expr& depth = ir::shapeOf(contraction.getLhs())[2];
   const RegisterTile tile = chooseTile(contraction, processor);
+  const Expr depth = ceilDiv(ir::shapeOf(contraction.getLhs())[2], tile.step);
+  // A task decodes each stage for itself, so it should have all the rows of a block.
+  const bool decodes = contraction->hasAttr(passes::kDecodesAttribute);
   const int64_t elementBytes = processor.vectorBytes / tile.lanes;
   const int64_t typicalDepth = std::max<int64_t>(passes::typicalSize(depth), 1);
   // The cache also holds the next stage and the rows.
   const int64_t stageDepth = processor.l2Bytes / 4 / (tile.width() * elementBytes);
 
-  ProductSchedule schedule{tile, ir::longestRun(contraction.getLhs(), 2), false, 1, 1, 1, 0, 0};
+  ProductSchedule schedule{tile, depth, ir::longestRun(contraction.getLhs(), 2), false, 1, 1, 1, 0, 0};
   Expr& run = schedule.run.length;
+  run = ceilDiv(run, tile.step);
+  schedule.run.stride = schedule.run.stride * tile.step;
   if (run != depth && provablyAtMost(run, kShortestRun - 1) && rowsStepAlike(contraction.getLhs())) {
     schedule.tabulatesSteps = true;
     run = depth;
@@ -71,7 +84,7 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
   if (depth.isConstant() && shape[2].isConstant()) {
     // With few rows, it is the panels that threads must share.
     const int64_t panels = ceilDiv(shape[2], tile.width()).constantTerm();
-    const bool hasManyRows = (shape[0] * shape[1]).estimate(1) >= kRowsWorthSharing;
+    const bool hasManyRows = !decodes && (shape[0] * shape[1]).estimate(1) >= kRowsWorthSharing;
     schedule.panelsPerStage =
         largestDivisorUpTo(panels, std::min(stageDepth / typicalDepth, hasManyRows ? panels : panels / 16));
   }
@@ -79,7 +92,7 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
   schedule.tilesPerBlock = std::max<int64_t>(rowsInCache, kLeastRowsPerBlock) / tile.rows;
   const int64_t perTile = tile.rows * typicalDepth * tile.width() * schedule.panelsPerStage;
   schedule.tilesPerTask =
-      schedule.stagesPerPanel != 1
+      schedule.stagesPerPanel != 1 || decodes
           ? schedule.tilesPerBlock
           : std::clamp<int64_t>(kMultiplicationsPerTask / perTile, 1, schedule.tilesPerBlock);
   return schedule;

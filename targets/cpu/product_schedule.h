@@ -14,18 +14,20 @@ struct RegisterTile {
   int rows;
   int vectors;
   int lanes;
+  int step;  // how much of the depth one instruction takes
 
   int64_t width() const { return int64_t{vectors} * lanes; }
-  // For the right operand: [B, N / width, K, width].
-  ir::Layout panels() const { return ir::Layout({{0}, {2, width()}, {1}, {2, 1, width()}}); }
+  // For the right operand: [B, N / width, K / step, width, step].
+  ir::Layout panels() const;
 };
 
 RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processor);
 
 // A "stage" of the right operand stays in the second-level cache while a block of rows passes by it. It is a
-// group of whole panels, or part of the depth of one.
+// group of whole panels, or part of the depth of one. Depths are counted in the tile's steps.
 struct ProductSchedule {
   RegisterTile tile;
+  ir::Expr depth;
   // The left operand is read in runs of this length and stride along the depth.
   ir::Run run;
   // Instead of the stride, a table gives each step's offset, which is the same for all rows.

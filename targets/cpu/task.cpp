@@ -109,6 +109,19 @@ void Task::prefetch(const Pointer& address) {
   create<mlir::LLVM::Prefetch>(address.address().mlir(), /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
 }
 
+Val Task::permute(const std::function<Val()>& table, Val codes) {
+  if (codes.lanes() != processor_.lanes(DType::f32)) return {};
+  const Val entries = table();
+  const mlir::Type type = codes.typeWith(f32Type());
+  if (entries.lanes() == codes.lanes()) return call("llvm.x86.avx512.permvar.sf.512", type, {entries, codes});
+  const auto half = [&](int64_t first) {
+    const Val part =
+        codegen::shuffle(entries, entries, llvm::to_vector(llvm::seq(first, first + codes.lanes())));
+    return call("llvm.x86.avx2.permps", type, {part, codes});
+  };
+  return select(codes < codes.lanes(), half(0), half(codes.lanes()));
+}
+
 Vals addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left,
                      const std::function<Val(int)>& right) {
   const auto vectors = llvm::map_to_vector(llvm::seq(columns), right);

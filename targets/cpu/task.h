@@ -49,6 +49,8 @@ class Task : public codegen::Kernel {
   // Into the second-level cache. The address need not be valid.
   void prefetch(const Pointer& address);
 
+  Val permute(const std::function<Val()>& table, Val codes) override;
+
  private:
   const Processor& processor_;
   Val task_;

@@ -90,7 +90,10 @@ def make_model(build, *inputs, opset=21):
     ]
     op = Recorder()
     graph = op.graph(declared, build(op, *(x.name for x in declared)))
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    opsets = {node.domain: 1 for node in graph.node} | {"": opset}
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid(*item) for item in opsets.items()], ir_version=10
+    )
 
 
 def feeds_for(inputs, sizes=None):

@@ -24,7 +24,7 @@ DOCUMENT = (Path(__file__).parents[2] / "docs/operators.md").read_text()
 SUPPORTED = {name: int(first) for name, first in re.findall(r"^\| (\w+) \| (\d+) \|", DOCUMENT, re.MULTILINE)}
 
 LIMITS = [
-    r"has the element type (string|complex\d+|float[468]e\w+|u?int[24]), which is not supported",
+    r"has the element type (string|complex\d+), which is not supported",
     r"is not a tensor, which is not supported",
     r"only tensors are supported as outputs",
     r"\(Dropout\): training mode is not supported",
@@ -114,5 +114,7 @@ def test_node_case(device, case):
                 # As in ONNX's own runner.
                 rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
                 np.testing.assert_allclose(actual.astype(float), expected.astype(float), rtol, case.atol)
+            elif "float" in expected.dtype.name:
+                np.testing.assert_array_equal(actual.astype(float), expected.astype(float))
             else:
                 np.testing.assert_array_equal(actual, expected)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from . import agree, cpu, footprint, gpu
+from . import agree, cpu, footprint, gpu, quantized
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
 from .model_files import EXPORTERS, cores
@@ -64,6 +64,14 @@ def make_parser() -> ArgumentParser:
     on_gpu.add_argument("--precision", choices=TOLERANCES, default="f16", help="for every engine")
     on_gpu.add_argument("--dynamic", action="store_true", help="give planish a file with dynamic sizes")
     add_timing_options(on_gpu, runs=50)
+
+    narrow = add_command(quantized, ["minilm"], batches=[1])
+    narrow.add_argument(
+        "--forms", nargs="+", choices=quantized.FORMS, default=quantized.FORMS, help="a file each"
+    )
+    narrow.add_argument("--threads", type=positive, default=cores(), help="for both engines")
+    narrow.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
+    narrow.set_defaults(device="cpu", rounds=3, runs=20)
 
     agreeing = add_command(agree, MODELS, batches=[1, 2, 5])
     agreeing.add_argument("--device", default="cpu", help="where planish runs")

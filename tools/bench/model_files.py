@@ -21,15 +21,16 @@ class Download:
 
     model: str
     repository: str
+    suffix: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.model}.onnx"
+        return f"{self.model}{self.suffix}.onnx"
 
     def write(self, path: Path) -> None:
         from huggingface_hub import hf_hub_download
 
-        shutil.copyfile(hf_hub_download(self.repository, "onnx/model.onnx"), path)
+        shutil.copyfile(hf_hub_download(self.repository, f"onnx/model{self.suffix}.onnx"), path)
 
 
 @dataclass(frozen=True)

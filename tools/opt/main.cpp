@@ -18,6 +18,7 @@ const std::map<std::string, std::function<void(Graph&)>> kPasses{
      [](Graph& graph) { passes::decomposeAttention(graph, [](auto) { return false; }); }},
     {"merge-products", passes::mergeProducts},
     {"lower-convolutions", passes::lowerConvolutions},
+    {"narrow-products", [](Graph& graph) { passes::narrowProducts(graph, planish::DType::u8); }},
     {"precision-f16", [](Graph& graph) { passes::applyPrecision(graph, planish::Precision::f16); }},
     {"assign-orders", passes::assignOrders},
     {"avx2-layouts", [](Graph& graph) { planish::cpu::makeTarget("cpu:avx2")->chooseLayouts(graph); }},

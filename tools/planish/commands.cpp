@@ -46,7 +46,7 @@ OutputSummary summarise(const std::string& name, const Tensor& tensor) {
   OutputSummary summary{
       .name = name, .dtype = tensor.dtype(), .shape = tensor.shape(), .min = NAN, .max = NAN};
   double sum = 0;
-  visitElements(tensor, [&]<class Element>(std::span<Element> elements) {
+  visitElements(decoded(tensor), [&]<class Element>(std::span<Element> elements) {
     for (const Element element : elements) {
       const auto value = static_cast<double>(element);
       summary.min = std::fmin(summary.min, value);
@@ -94,8 +94,9 @@ void compileCommand(const Request& request) {
 }
 
 void runCommand(const Request& request) {
-  const Feeds feeds = readInputs(request.inputs);
+  Feeds feeds = readInputs(request.inputs);
   const Program program = openProgram(request);
+  nameSmallTypes(feeds, program.inputs());
   const std::vector<Tensor> outputs = program.run(feeds);
 
   std::error_code error;
@@ -116,6 +117,7 @@ void benchCommand(const Request& request) {
   Feeds feeds = readInputs(request.inputs);
   const Shapes shapes = parseShapes(request.shapes);
   const Program program = openProgram(request);
+  nameSmallTypes(feeds, program.inputs());
   addMissingInputs(feeds, program.inputs(), shapes);
 
   Benchmark benchmark{.device = program.device().name(),

@@ -44,7 +44,8 @@ Tensor madeUp(DType dtype, const Shape& shape) {
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): every benchmark gets the same inputs.
   std::uniform_real_distribution<float> uniform(-1, 1);
   visitElements(tensor, [&]<class Element>(std::span<Element> elements) {
-    for (Element& element : elements) element = static_cast<Element>(isFloat(dtype) ? uniform(random) : 1);
+    for (Element& element : elements)
+      element = static_cast<Element>(isFloat(dtype) && !isSmallType(dtype) ? uniform(random) : 1);
   });
   return tensor;
 }
@@ -71,6 +72,16 @@ Feeds readInputs(const std::vector<std::string>& assignments) {
     }
   }
   return feeds;
+}
+
+void nameSmallTypes(Feeds& feeds, const std::vector<TensorSpec>& inputs) {
+  for (const TensorSpec& spec : inputs) {
+    const auto found = feeds.find(spec.name);
+    if (found == feeds.end() || !isSmallType(spec.dtype) || !isSmallType(found->second.dtype())) continue;
+    TensorView bytes = found->second.view();
+    bytes.dtype = spec.dtype;
+    found->second = Tensor::copyOf(bytes);
+  }
 }
 
 std::vector<Shape> completeShapes(const std::vector<TensorSpec>& inputs, const Shapes& given) {

@@ -16,6 +16,8 @@ Shapes parseShapes(const std::vector<std::string>& assignments);
 
 // Takes NAME=FILE.npy.
 Feeds readInputs(const std::vector<std::string>& assignments);
+// A file does not say which small type its opaque bytes are, so they take their input's.
+void nameSmallTypes(Feeds& feeds, const std::vector<TensorSpec>& inputs);
 
 // A shape for each input. A size that is neither given nor fixed is that of a given axis of the same name,
 // or 1.

@@ -23,11 +23,11 @@ struct Header {
 
 // "f4" for float32.
 std::string typeCode(DType dtype) {
-  const char kind = dtype == DType::bf16      ? 'V'
-                    : dtype == DType::boolean ? 'b'
-                    : isFloat(dtype)          ? 'f'
-                    : isSignedInteger(dtype)  ? 'i'
-                                              : 'u';
+  const char kind = dtype == DType::bf16 || isSmallType(dtype) ? 'V'
+                    : dtype == DType::boolean                  ? 'b'
+                    : isFloat(dtype)                           ? 'f'
+                    : isSignedInteger(dtype)                   ? 'i'
+                                                               : 'u';
   return toText(kind, byteWidth(dtype));
 }
 
@@ -49,6 +49,7 @@ Header parseHeader(const std::string& dictionary) {
                 .columnMajor = valueOf(dictionary, "fortran_order").get() == 'T'};
   if (std::string_view("<>|=").find(static_cast<char>(type.peek())) != std::string_view::npos) type.ignore();
   std::getline(type, code, '\'');
+  if (code == "f1") code = "V1";  // float8_e5m2
   const auto* known =
       std::ranges::find(kDTypes, code, [](const DTypeInfo& entry) { return typeCode(entry.dtype); });
   if (known == kDTypes.end()) fail("its element type, '", code, "', is not supported");

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "compiler/onnx/operators.h"
+#include "compiler/onnx/ops/quantization.h"
 
 namespace planish::importer {
 namespace {
@@ -196,9 +196,9 @@ Operators elementwiseOperators() {
       {"BitwiseOr", 18, 2, "", binary<bitOr>},
       {"BitwiseXor", 18, 2, "", binary<bitXor>},
       {"Cast", 6, 1, "to saturate round_mode",
-       [](const Node& node) -> Results { return ir::cast(node.input(0), node.dtype("to")); }},
+       [](const Node& node) -> Results { return castAsAsked(node, node.input(0), node.dtype("to")); }},
       {"CastLike", 15, 2, "saturate round_mode",
-       [](const Node& node) -> Results { return ir::cast(node.input(0), node.input(1).dtype()); }},
+       [](const Node& node) -> Results { return castAsAsked(node, node.input(0), node.input(1).dtype()); }},
       {"Ceil", 6, 1, "", unary<ceil>},
       {"Celu", 12, 1, "alpha", formula<celu>},
       {"Clip", 6, 3, "min max", importClip},
