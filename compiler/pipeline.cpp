@@ -66,14 +66,16 @@ void compileOnnx(const std::filesystem::path& model, const CompileOptions& optio
   std::unique_ptr<ir::Graph> graph;
   std::vector<ir::Block> blocks;
   stages.run("import", [&] {
-    graph = importOnnx(model, options.shapes);
+    graph = importOnnx(model, options);
     blocks = graph->splitIntoBlocks();
+    passes::planStateUpdates(blocks);
   });
   codegen::loadCodegenDialects(*graph->context());
   stages.run("simplify", blocks, passes::simplify);
   stages.run("recognize", blocks, [](ir::Graph& block) {
     passes::recognizeComposites(block);
     passes::recognizeAttention(block);
+    passes::hoistSlices(block);
     passes::simplify(block);
   });
 

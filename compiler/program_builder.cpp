@@ -52,6 +52,15 @@ uint32_t argumentOf(mlir::Operation* op) {
 ProgramBuilder::ProgramBuilder(const ir::Graph& graph, std::span<const ir::Block> blocks)
     : sizes_(graph.symbols()), slots_(blocks.size()) {
   program_.variable_count = graph.variableCount();
+  for (const ir::StatePort& port : graph.states()) {
+    format::StateT& state = append(program_.states);
+    state.name = port.name;
+    state.fixed_bytes = port.fixedBytes();
+    state.has_batch = !port.shape.empty() && !port.shape[0].isConstant();
+    state.has_length = port.lengthAxis.has_value();
+    state.same_length_as = port.lengthAxis ? graph.symbols()[sizes_(port.shape[*port.lengthAxis])].position
+                                           : program_.states.size() - 1;
+  }
   program_.kernel_abi = kKernelAbiVersion;
   program_.symbol_count = graph.symbols().size();
   const auto describe = [&](format::TensorT& tensor, const ir::Port& port, const ir::Shape& shape) {
@@ -88,7 +97,9 @@ void ProgramBuilder::describeArguments(const ir::Graph& graph, format::BlockT& b
     add(input, input, input.getPosition(), isVariable ? Role::Read : Role::Input);
   }
   for (ir::OutputOp output : graph.body().getOps<ir::OutputOp>()) {
-    const bool replaces = read.contains(output.getPosition()) && !output->hasAttr(ir::kKeptAttribute);
+    const bool isStillNeeded =
+        read.contains(output.getPosition()) || output.getPosition() < graph.states().size();
+    const bool replaces = isStillNeeded && !output->hasAttr(ir::kKeptAttribute);
     add(output, output.getSource(), output.getPosition(),
         !output->hasAttr(ir::kVariableAttribute) ? Role::Output
         : replaces                               ? Role::Replace
@@ -103,6 +114,10 @@ void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& bloc
     block.reads.emplace_back(read.variable, read.firstSymbol, read.count);
   for (const ir::Assignment& assignment : source.exit.assignments)
     block.assignments.emplace_back(sizes_(assignment.symbol), sizes_(assignment.value));
+  for (const ir::StateUpdate& update : source.exit.stateUpdates) {
+    block.state_updates.emplace_back(update.state, sizes_(update.length), update.replaces);
+    program_.states[update.state]->grows |= update.extends;
+  }
   block.condition = sizes_(source.exit.condition);
   block.next = source.exit.next;
   block.otherwise = source.exit.otherwise;
@@ -113,9 +128,10 @@ void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& bloc
     check.message = condition.message;
     check.arguments = sizes_(condition.arguments);
     for (const auto [id, symbol] : llvm::enumerate(graph.symbols()))
-      if (symbol.isOfInput() && condition.violation.dependsOn(Expr::symbol(static_cast<int>(id))) &&
-          !llvm::is_contained(check.inputs, static_cast<uint32_t>(symbol.input)))
-        check.inputs.push_back(symbol.input);
+      if (symbol.kind == ir::SymbolSource::Kind::input &&
+          condition.violation.dependsOn(Expr::symbol(static_cast<int>(id))) &&
+          !llvm::is_contained(check.inputs, static_cast<uint32_t>(symbol.position)))
+        check.inputs.push_back(symbol.position);
   }
 }
 

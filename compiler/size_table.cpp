@@ -5,9 +5,10 @@ namespace planish {
 using format::SizeKind;
 
 SizeTable::SizeTable(std::span<const ir::SymbolSource> symbols) {
+  constexpr std::array kKinds{SizeKind::Assigned, SizeKind::Symbol, SizeKind::StateLength,
+                              SizeKind::StateBatch};
   for (const ir::SymbolSource& symbol : symbols)
-    sizes_.push_back(symbol.isOfInput() ? format::Size(symbol.input, symbol.axis, SizeKind::Symbol)
-                                        : format::Size(0, 0, SizeKind::Assigned));
+    sizes_.emplace_back(symbol.position, symbol.axis, kKinds[static_cast<size_t>(symbol.kind)]);
 }
 
 SizeTable::Slot SizeTable::add(SizeKind kind, int64_t a, int64_t b) {

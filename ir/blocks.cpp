@@ -78,6 +78,35 @@ Expr Graph::addSymbol() {
   return Expr::symbol(static_cast<int>(symbols_.size()) - 1);
 }
 
+Value Graph::addState(const std::string& name, DType dtype, std::span<const Dimension> dimensions) {
+  using Kind = SymbolSource::Kind;
+  const int number = addVariable();
+  StatePort& state = states_.emplace_back(StatePort{name, dtype});
+  std::vector<int> order;
+  for (const Dimension& dimension : dimensions) {
+    const int axis = static_cast<int>(state.shape.size());
+    const bool isLength = !dimension.size && axis > 0;
+    order.insert(isLength ? order.begin() : order.end(), axis);
+    if (dimension.size) {
+      state.shape.emplace_back(*dimension.size);
+      continue;
+    }
+    if (isLength && std::exchange(state.lengthAxis, axis))
+      planish::fail("state '", name,
+                    "' has more than one dynamic axis after its first. Fix the others with a shape");
+    const SymbolSource wanted{isLength ? Kind::stateLength : Kind::stateBatch, number, axis,
+                              dimension.name.empty() ? toText(name, ".shape[", axis, "]") : dimension.name};
+    const auto same = llvm::find_if(symbols_, [&](const SymbolSource& symbol) {
+      return symbol.kind == wanted.kind && (!isLength || symbol.name == wanted.name);
+    });
+    state.shape.push_back(Expr::symbol(static_cast<int>(same - symbols_.begin())));
+    if (same == symbols_.end()) symbols_.push_back(wanted);
+  }
+  const Value value = load(number, state.shape, dtype);
+  value.mlir().setType(typeOf(value.mlir()).withLayout(Layout::ordered(order)));
+  return value;
+}
+
 void Graph::store(int variable, Value value, const std::optional<Expr>& kept) {
   auto output = OutputOp::create(builder_, location_, value.mlir(), variable);
   output->setAttr(kVariableAttribute, builder_.getUnitAttr());

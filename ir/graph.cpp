@@ -83,6 +83,7 @@ std::unique_ptr<Graph> Graph::withModule(mlir::OwningOpRef<mlir::ModuleOp> modul
   copy->replaceModule(std::move(module));
   copy->inputs_ = inputs_;
   copy->outputs_ = outputs_;
+  copy->states_ = states_;
   copy->symbols_ = symbols_;
   copy->facts_ = facts_;
   return copy;
@@ -107,7 +108,7 @@ Value Graph::addInput(const std::string& name, DType dtype, std::span<const Dime
     const int axis = static_cast<int>(port.shape.size());
     port.shape.push_back(Expr::symbol(static_cast<int>(symbols_.size())));
     port.axisNames.push_back(dimension.name.empty() ? toText(name, ".shape[", axis, "]") : dimension.name);
-    symbols_.push_back({position, axis});
+    symbols_.push_back({SymbolSource::Kind::input, position, axis, port.axisNames.back()});
   }
   inputs_.push_back(port);
   return create<InputOp>(port.shape, dtype, position);
@@ -151,8 +152,9 @@ std::string Graph::describe(const Expr& size) const {
   for (size_t i = 0; i < text.size();) {
     llvm::StringRef rest = llvm::StringRef(text).drop_front(i + 1);
     size_t id = 0;
-    if (text[i] == 's' && !rest.consumeInteger(10, id) && id < symbols_.size() && symbols_[id].isOfInput()) {
-      named += inputs_[symbols_[id].input].axisNames[symbols_[id].axis];
+    if (text[i] == 's' && !rest.consumeInteger(10, id) && id < symbols_.size() &&
+        !symbols_[id].name.empty()) {
+      named += symbols_[id].name;
       i = text.size() - rest.size();
     } else {
       named += text[i++];

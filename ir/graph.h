@@ -49,12 +49,24 @@ struct Port {
   std::vector<std::string> axisNames;
 };
 
-// A symbol is the size of an input along an axis, or is given its value when a block ends.
-struct SymbolSource {
-  int input = -1;
-  int axis = 0;
+// A tensor that a program keeps from run to run. State `i` is variable `i`.
+struct StatePort {
+  std::string name;
+  DType dtype;
+  Shape shape;  // only the first axis, which is then the batch, and `lengthAxis` may be symbols
+  std::optional<int> lengthAxis;
 
-  bool isOfInput() const { return input >= 0; }
+  // Of one position of one batch item.
+  int64_t fixedBytes() const { return product(shape).estimate(1) * byteWidth(dtype); }
+};
+
+struct SymbolSource {
+  // An assigned symbol gets its value when a block ends.
+  enum class Kind : uint8_t { assigned, input, stateLength, stateBatch };
+  Kind kind = Kind::assigned;
+  int position = 0;  // of the input or the state
+  int axis = 0;
+  std::string name;
 };
 
 // Marks an input or an output whose position is that of a variable: memory that outlives a block.
@@ -74,6 +86,13 @@ struct Assignment {
   Expr value;
 };
 
+struct StateUpdate {
+  int state;
+  Expr length;
+  bool extends;   // it keeps its positions
+  bool replaces;  // it is not written in place
+};
+
 // What the host does after a block's kernels. All expressions see the symbols as the block had them.
 struct BlockExit {
   std::vector<SizeRead> reads;
@@ -81,6 +100,7 @@ struct BlockExit {
   Expr condition = 1;
   size_t next = 0;
   size_t otherwise = 0;  // where the condition is 0
+  std::vector<StateUpdate> stateUpdates;
 };
 
 // Operations that run without the host, as a graph of their own.
@@ -107,6 +127,10 @@ class Graph {
 
   Value addInput(const std::string& name, DType dtype, std::span<const Dimension> dimensions);
   void addOutput(const std::string& name, Value value, std::vector<std::string> axisNames = {});
+  // Returns its value at the start of a run; `store` gives it the next. Call before adding any variable.
+  // Lengths with the same name are one size.
+  Value addState(const std::string& name, DType dtype, std::span<const Dimension> dimensions);
+  const std::vector<StatePort>& states() const { return states_; }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
   const std::vector<SymbolSource>& symbols() const { return symbols_; }
@@ -181,6 +205,7 @@ class Graph {
   mlir::Location location_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
+  std::vector<StatePort> states_;
   std::vector<SymbolSource> symbols_;
   SizeFacts facts_;
   std::vector<EndedBlock> endedBlocks_;

@@ -6,6 +6,9 @@
 
 namespace planish::passes {
 
+// Turns the stores of the states' next values into writes in place where it can, and notes the updates.
+void planStateUpdates(std::span<ir::Block> blocks);
+
 // Merges equal operations and drops unused ones.
 void simplify(ir::Graph& graph);
 void dropUnused(mlir::Block& block);
@@ -13,6 +16,9 @@ void dropUnused(mlir::Block& block);
 // Finds layer norm, RMS norm, GELU and softmax where they are spelled out in primitives.
 void recognizeComposites(ir::Graph& graph);
 void recognizeAttention(ir::Graph& graph);
+
+// Computes only the slice of what nothing but a slice reads.
+void hoistSlices(ir::Graph& graph);
 
 // Decomposes each attention for which `isEmitted` is false.
 void decomposeAttention(ir::Graph& graph, const std::function<bool(ir::AttentionOp)>& isEmitted);

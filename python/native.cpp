@@ -112,9 +112,9 @@ auto withoutGil(const Work& work) {
   return work();
 }
 
-nb::dict run(const Program& program, const nb::dict& arrays) {
+nb::dict run(const Program& program, const nb::dict& arrays, State* state) {
   const Feeds feeds = importFeeds(arrays);
-  const std::vector<Tensor> tensors = withoutGil([&] { return program.run(feeds); });
+  const std::vector<Tensor> tensors = withoutGil([&] { return program.run(feeds, state); });
   nb::dict outputs;
   for (size_t index = 0; const Tensor& tensor : tensors)
     outputs[program.outputs()[index++].name.c_str()] =
@@ -122,17 +122,17 @@ nb::dict run(const Program& program, const nb::dict& arrays) {
   return outputs;
 }
 
-double time(const Program& program, const nb::dict& arrays, int runs) {
+double time(const Program& program, const nb::dict& arrays, int runs, State* state) {
   const Feeds feeds = importFeeds(arrays);
-  return withoutGil([&] { return program.time(feeds, runs); });
+  return withoutGil([&] { return program.time(feeds, runs, state); });
 }
 
-nb::list profile(const Program& program, const nb::dict& arrays, int runs) {
+nb::list profile(const Program& program, const nb::dict& arrays, int runs, State* state) {
   using namespace nb::literals;
   const Feeds feeds = importFeeds(arrays);
   const nb::handle makeDict(reinterpret_cast<PyObject*>(&PyDict_Type));
   nb::list steps;
-  for (const StepProfile& step : withoutGil([&] { return program.profile(feeds, runs); }))
+  for (const StepProfile& step : withoutGil([&] { return program.profile(feeds, runs, state); }))
     steps.append(makeDict("label"_a = step.label, "kernel"_a = step.kernel, "seconds"_a = step.seconds,
                           "flops"_a = step.flops, "bytes"_a = step.bytes,
                           "description"_a = step.description));
@@ -182,13 +182,17 @@ void bindPrograms(nb::module_& module) {
   using Shapes = std::map<std::string, Shape>;
   using OptionalText = std::optional<std::string>;
   nb::class_<CompileOptions>(module, "CompileOptions")
-      .def("__init__", [](CompileOptions* self, const std::vector<std::string>& targets,
-                          std::string_view precision, const Shapes& shapes, const Path& dump) {
-        new (self) CompileOptions{.targets = targets,
-                                  .shapes = shapes,
-                                  .precision = parsePrecision(precision),
-                                  .dumpDirectory = dump};
-      });
+      .def("__init__",
+           [](CompileOptions* self, const std::vector<std::string>& targets, std::string_view precision,
+              const Shapes& shapes, const std::map<std::string, std::string>& state,
+              const std::vector<std::string>& lastPositionOnly, const Path& dump) {
+             new (self) CompileOptions{.targets = targets,
+                                       .shapes = shapes,
+                                       .precision = parsePrecision(precision),
+                                       .state = state,
+                                       .lastPositionOnly = lastPositionOnly,
+                                       .dumpDirectory = dump};
+           });
   nb::class_<LoadOptions>(module, "LoadOptions")
       .def(
           "__init__",
@@ -198,14 +202,23 @@ void bindPrograms(nb::module_& module) {
           },
           nb::arg().none(), nb::arg(), nb::arg());
 
+  nb::class_<State>(module, "State", "What a program keeps from run to run, for one conversation.")
+      .def_prop_ro("length", &State::length, ReleaseGil())
+      .def("truncate", &State::truncate, ReleaseGil())
+      .def("reset", &State::reset, ReleaseGil())
+      .def("copy", [](const State& self) { return self; }, ReleaseGil());
   nb::class_<Program>(module, "Program")
       .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy)
       .def_prop_ro("device", [](const Program& self) { return self.device().name(); })
       .def_prop_ro("target", &Program::target)
-      .def("run", &run)
-      .def("time", &time)
-      .def("profile", &profile)
+      .def("run", &run, nb::arg(), nb::arg().none())
+      .def("time", &time, nb::arg(), nb::arg(), nb::arg().none())
+      .def("profile", &profile, nb::arg(), nb::arg(), nb::arg().none())
+      .def(
+          "state",
+          [](const Program& self, int64_t capacity, int64_t batch) { return State(self, capacity, batch); },
+          ReleaseGil())
       .def("save", &Program::save, ReleaseGil());
   module.def("compile", &compile, ReleaseGil());
   module.def("compile_to_file", &compileToFile, ReleaseGil());

@@ -29,6 +29,8 @@ void validateSizes(const ProgramT& program) {
     if (size.kind() == format::SizeKind::Symbol) {
       requireIndex("input", size.a(), program.inputs.size());
       requireIndex("axis", size.b(), program.inputs[size.a()]->shape.size());
+    } else if (size.kind() == format::SizeKind::StateLength || size.kind() == format::SizeKind::StateBatch) {
+      requireIndex("state", size.a(), program.states.size());
     } else if (size.kind() != format::SizeKind::Constant && size.kind() != format::SizeKind::Assigned) {
       requireIndex("earlier size", size.a(), slot);
       requireIndex("earlier size", size.b(), slot);
@@ -63,6 +65,10 @@ void validateBlock(const ProgramT& program, const format::BlockT& block) {
     for (const uint32_t input : check->inputs) requireIndex("input", input, program.inputs.size());
   }
   for (const format::Argument& argument : block.arguments) validateArgument(program, argument, isLast);
+  for (const format::StateUpdate& update : block.state_updates) {
+    requireIndex("state", update.state(), program.states.size());
+    requireSlots(program, {update.length()});
+  }
   if (isLast) return;
   for (const format::SizeRead& read : block.reads) {
     requireIndex("variable", read.variable(), program.variable_count);
@@ -112,6 +118,8 @@ void validate(const ProgramT& program, uint64_t weightBytes) {
   validateSizes(program);
   for (const auto& input : program.inputs) validateTensor(program, *input);
   for (const auto& output : program.outputs) validateTensor(program, *output);
+  for (const auto& state : program.states)
+    requireIndex("state", state->same_length_as, program.states.size());
   if (program.blocks.empty()) fail("it has no blocks");
   for (const auto& block : program.blocks) validateBlock(program, *block);
   for (const format::Constant& constant : program.constants)

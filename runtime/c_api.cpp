@@ -11,9 +11,14 @@ struct planish_program {
   planish::Program program;
 };
 
+struct planish_state {
+  std::shared_ptr<planish::State> state;
+};
+
 struct planish_context {
   planish::Program program;
   planish::Context context;
+  std::shared_ptr<planish::State> state;
   // Kept between runs, so that a warm one allocates nothing.
   std::vector<planish::TensorView> inputs;
   std::vector<planish::TensorView> outputs;
@@ -122,13 +127,47 @@ planish_status planish_context_create(const planish_program* program, planish_co
 
 void planish_context_free(planish_context* context) { delete context; }
 
+planish_status planish_context_set_state(planish_context* context, planish_state* state) {
+  return guarded([&] { required(context, "context").state = state != nullptr ? state->state : nullptr; });
+}
+
+planish_status planish_state_create(const planish_program* program, int64_t capacity, int64_t batch,
+                                    planish_state** state) {
+  return guarded([&] {
+    required(state, "state") = nullptr;
+    *state =
+        new planish_state{std::make_shared<State>(required(program, "program").program, capacity, batch)};
+  });
+}
+
+planish_status planish_state_copy(const planish_state* source, planish_state** state) {
+  return guarded([&] {
+    required(state, "state") = nullptr;
+    *state = new planish_state{std::make_shared<State>(*required(source, "source").state)};
+  });
+}
+
+void planish_state_free(planish_state* state) { delete state; }
+
+planish_status planish_state_length(const planish_state* state, int64_t* length) {
+  return guarded([&] { required(length, "length") = required(state, "state").state->length(); });
+}
+
+planish_status planish_state_truncate(planish_state* state, int64_t length) {
+  return guarded([&] { required(state, "state").state->truncate(length); });
+}
+
+planish_status planish_state_reset(planish_state* state) {
+  return guarded([&] { required(state, "state").state->reset(); });
+}
+
 planish_status planish_context_describe_outputs(planish_context* context, const planish_tensor* inputs,
                                                 size_t input_count, planish_tensor* outputs,
                                                 size_t output_count) {
   return guarded([&] {
     planish_context& self = required(context, "context");
     const std::vector<Shape>& shapes = self.context.outputShapes(
-        viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs));
+        viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs), self.state.get());
     if (output_count != shapes.size())
       fail("got ", output_count, " outputs, but the model gives ", shapes.size());
     for (size_t index = 0; planish_tensor& output : requiredArray(outputs, output_count, "outputs")) {
@@ -144,7 +183,8 @@ planish_status planish_context_run(planish_context* context, const planish_tenso
   return guarded([&] {
     planish_context& self = required(context, "context");
     self.context.run(viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs),
-                     viewAll(requiredArray(outputs, output_count, "outputs"), self.program, self.outputs));
+                     viewAll(requiredArray(outputs, output_count, "outputs"), self.program, self.outputs),
+                     self.state.get());
   });
 }
 // NOLINTEND(readability-identifier-naming)

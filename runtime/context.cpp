@@ -21,13 +21,38 @@ bool overlap(const TensorView& a, const TensorView& b) {
 
 }  // namespace
 
+// The caller's state, locked, or an empty one if the program needs one and the caller gave none.
+class Context::Impl::StateInUse {
+ public:
+  StateInUse(const Program::Impl& program, State* given) {
+    if (given != nullptr) {
+      state_ = &given->impl();
+      if (!state_->belongsTo(program)) fail("the state belongs to another program");
+      lock_ = std::unique_lock(state_->mutex);
+    } else if (!program.artifact.program().states.empty()) {
+      state_ = &empty_.emplace(program.shared_from_this(), INT64_MAX, 1);
+    }
+  }
+
+  State::Impl* get() const { return state_; }
+  void commit() const {
+    if (state_ != nullptr) state_->commit();
+  }
+
+ private:
+  std::optional<State::Impl> empty_;
+  State::Impl* state_ = nullptr;
+  std::unique_lock<std::mutex> lock_;
+};
+
 // Inputs and outputs on the program's device that have been through one run, ready to be timed.
 class Context::Impl::ResidentArguments {
  public:
-  ResidentArguments(Context::Impl& context, std::span<const TensorView> inputs, int runs) {
+  ResidentArguments(Context::Impl& context, std::span<const TensorView> inputs, int runs,
+                    const StateInUse& state) {
     if (runs < 1) fail("the number of runs must be at least 1, not ", runs);
     const Device device = context.program_.device;
-    context.prepare(inputs);
+    context.prepare(inputs, state);
     outputs_ = context.allocateOutputs(device);
     for (const TensorView& input : inputs)
       inputs_.push_back(
@@ -35,7 +60,7 @@ class Context::Impl::ResidentArguments {
               .to(device));
     viewAll(inputs_, inputViews_);
     viewAll(outputs_, outputViews_);
-    context.runInto(arguments());
+    context.execute(arguments(), state);
   }
 
   Arguments arguments() const { return {inputViews_, outputViews_}; }
@@ -50,15 +75,16 @@ class Context::Impl::ResidentArguments {
 Context::Impl::Impl(const Program::Impl& program)
     : program_(program), flow_(program.artifact, program.executable, *program.loaded, program.device) {}
 
-void Context::Impl::prepare(std::span<const TensorView> inputs) {
-  flow_.begin(inputs);
+void Context::Impl::prepare(std::span<const TensorView> inputs, const StateInUse& state) {
+  flow_.begin(inputs, state.get());
   for (size_t index = 0; index < inputs.size(); ++index)
     checkMemory("input", program_.artifact.inputs()[index], inputs[index]);
   flow_.advance(inputs);
 }
 
-const std::vector<Shape>& Context::Impl::outputShapes(std::span<const TensorView> inputs) {
-  flow_.hasOneBlock() ? flow_.begin(inputs) : prepare(inputs);
+const std::vector<Shape>& Context::Impl::outputShapes(std::span<const TensorView> inputs, State* state) {
+  const StateInUse used(program_, state);
+  flow_.hasOneBlock() ? flow_.begin(inputs, used.get()) : prepare(inputs, used);
   return flow_.sizes().outputShapes();
 }
 
@@ -71,12 +97,14 @@ std::vector<Tensor> Context::Impl::allocateOutputs(Device device) const {
   return outputs;
 }
 
-std::vector<Tensor> Context::Impl::run(std::span<const TensorView> inputs) {
+std::vector<Tensor> Context::Impl::run(std::span<const TensorView> inputs, State* state) {
+  const StateInUse used(program_, state);
   const bool onHost = std::ranges::all_of(inputs, &Device::isHost, &TensorView::device);
-  prepare(inputs);
+  prepare(inputs, used);
   std::vector<Tensor> outputs = allocateOutputs(onHost ? Device{} : program_.device);
   viewAll(outputs, outputViews_);
   flow_.finish({inputs, outputViews_});
+  used.commit();
   return outputs;
 }
 
@@ -101,8 +129,14 @@ void Context::Impl::checkDisjoint(const Arguments& arguments) const {
       if (overlap(arguments[output], arguments[earlier])) fail(title(output), " overlaps ", title(earlier));
 }
 
-void Context::Impl::runInto(const Arguments& arguments) {
-  prepare(arguments.inputs);
+void Context::Impl::runInto(const Arguments& arguments, State* state) {
+  const StateInUse used(program_, state);
+  execute(arguments, used);
+  used.commit();
+}
+
+void Context::Impl::execute(const Arguments& arguments, const StateInUse& state) {
+  prepare(arguments.inputs, state);
   checkOutputs(arguments.outputs);
   checkDisjoint(arguments);
   flow_.finish(arguments);
@@ -122,8 +156,9 @@ void Context::Impl::checkOutputs(std::span<const TensorView> outputs) const {
   }
 }
 
-double Context::Impl::time(std::span<const TensorView> inputs, int runs) {
-  const ResidentArguments resident(*this, inputs, runs);
+double Context::Impl::time(std::span<const TensorView> inputs, int runs, State* state) {
+  const StateInUse used(program_, state);
+  const ResidentArguments resident(*this, inputs, runs, used);
   if (flow_.hasOneBlock()) {
     double seconds = 0;
     flow_.finish(resident.arguments(),
@@ -131,13 +166,14 @@ double Context::Impl::time(std::span<const TensorView> inputs, int runs) {
     return seconds;
   }
   std::vector<double> samples(runs);
-  for (double& sample : samples) sample = secondsTaken([&] { runInto(resident.arguments()); });
+  for (double& sample : samples) sample = secondsTaken([&] { execute(resident.arguments(), used); });
   return median(samples);
 }
 
 // A block that runs many times is timed once, and counted each time.
-std::vector<StepProfile> Context::Impl::profile(std::span<const TensorView> inputs, int runs) {
-  const ResidentArguments resident(*this, inputs, runs);
+std::vector<StepProfile> Context::Impl::profile(std::span<const TensorView> inputs, int runs, State* state) {
+  const StateInUse used(program_, state);
+  const ResidentArguments resident(*this, inputs, runs, used);
   std::map<size_t, std::pair<int64_t, std::vector<StepProfile>>> blocks;
   const Flow::Observer observe = [&](size_t block, Runner& runner, const Arguments& own) {
     auto& [visits, steps] = blocks[block];
@@ -151,7 +187,7 @@ std::vector<StepProfile> Context::Impl::profile(std::span<const TensorView> inpu
                        slots[step->flops], slots[step->bytes]});
     }
   };
-  flow_.begin(resident.arguments().inputs);
+  flow_.begin(resident.arguments().inputs, used.get());
   flow_.advance(resident.arguments().inputs, observe);
   flow_.finish(resident.arguments(), observe);
 
@@ -179,14 +215,16 @@ Context& Context::operator=(Context&& other) noexcept {
   return *this;
 }
 
-const std::vector<Shape>& Context::outputShapes(std::span<const TensorView> inputs) {
-  return impl_->outputShapes(inputs);
+const std::vector<Shape>& Context::outputShapes(std::span<const TensorView> inputs, State* state) {
+  return impl_->outputShapes(inputs, state);
 }
 
-std::vector<Tensor> Context::run(std::span<const TensorView> inputs) { return impl_->run(inputs); }
+std::vector<Tensor> Context::run(std::span<const TensorView> inputs, State* state) {
+  return impl_->run(inputs, state);
+}
 
-void Context::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs) {
-  impl_->runInto({inputs, outputs});
+void Context::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs, State* state) {
+  impl_->runInto({inputs, outputs}, state);
 }
 
 }  // namespace planish

@@ -18,18 +18,20 @@ class Context::Impl {
  public:
   explicit Impl(const Program::Impl& program);
 
-  const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs);
-  std::vector<Tensor> run(std::span<const TensorView> inputs);
-  void runInto(const Arguments& arguments);
+  const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs, State* state);
+  std::vector<Tensor> run(std::span<const TensorView> inputs, State* state);
+  void runInto(const Arguments& arguments, State* state);
 
-  double time(std::span<const TensorView> inputs, int runs);
-  std::vector<StepProfile> profile(std::span<const TensorView> inputs, int runs);
+  double time(std::span<const TensorView> inputs, int runs, State* state);
+  std::vector<StepProfile> profile(std::span<const TensorView> inputs, int runs, State* state);
 
  private:
   class ResidentArguments;
+  class StateInUse;
 
   // Runs up to the last block.
-  void prepare(std::span<const TensorView> inputs);
+  void prepare(std::span<const TensorView> inputs, const StateInUse& state);
+  void execute(const Arguments& arguments, const StateInUse& state);
   std::vector<Tensor> allocateOutputs(Device device) const;
   void checkMemory(const char* role, const TensorSpec& spec, const TensorView& tensor) const;
   void checkOutputs(std::span<const TensorView> outputs) const;
@@ -67,7 +69,7 @@ class ContextPool {
   std::array<std::atomic<Context::Impl*>, 128> slots_{};
 };
 
-class Program::Impl {
+class Program::Impl : public std::enable_shared_from_this<Program::Impl> {
  public:
   Impl(MappedFile file, const LoadOptions& options);
 

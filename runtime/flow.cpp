@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "runtime/kernel_abi.h"
-
 namespace planish {
 
 using format::Role;
@@ -19,44 +17,44 @@ Flow::Flow(const Artifact& artifact, const format::ExecutableT& executable, cons
       fitted_(runners_.size()),
       variables_(program_.variable_count) {}
 
+void Flow::begin(std::span<const TensorView> inputs, State::Impl* state) {
+  state_ = state;
+  if (state != nullptr) state->forgetUpdates();
+  sizes_.bind(inputs, state);
+}
+
 void Flow::advance(std::span<const TensorView> inputs, const Observer& observer) {
   for (size_t block = 0; block + 1 != runners_.size();) {
     runBlock(block, {inputs, {}}, observer);
     for (const format::SizeRead& read : program_.blocks[block]->reads) {
       const std::span<int64_t> symbols = sizes_.symbols().subspan(read.first_symbol(), read.count());
       Storage& storage = variables_[read.variable()].current;
-      reserve(storage, 0, symbols.size_bytes());
+      storage.reserve(driver_, 0, symbols.size_bytes());
       driver_.copy(symbols.data(), storage.memory.get(), symbols.size_bytes());
     }
     block = sizes_.leave(block, inputs);
   }
 }
 
-void Flow::reserve(Storage& storage, size_t kept, size_t bytes) {
-  if (storage.memory && bytes <= storage.bytes) return;
-  // What has grown once will grow again.
-  const size_t room = storage.memory ? bytes + bytes / 2 : bytes;
-  // A kernel that clamps a bad index into an empty tensor still reads one element.
-  Storage larger{driver_.allocate(room + kBufferAlignment), room};
-  if (kept > 0 && storage.memory)
-    driver_.copy(larger.memory.get(), storage.memory.get(), std::min(kept, storage.bytes));
-  storage = std::move(larger);
-}
-
 TensorView Flow::viewOf(const format::Argument& argument, const Arguments& arguments) {
   if (argument.role() == Role::Input) return arguments.inputs[argument.index()];
   if (argument.role() == Role::Output) return arguments.outputs[argument.index()];
-  Variable& variable = variables_[argument.index()];
+  Variable& variable =
+      isState(argument.index()) ? state_->variable(argument.index()) : variables_[argument.index()];
   Storage& storage = argument.role() == Role::Replace ? variable.spare : variable.current;
   TensorView view{DType::u8, sizes_.slots().subspan(argument.bytes(), 1), nullptr, device_};
   const auto kept = static_cast<size_t>(sizes_.slots()[argument.kept()]);
-  reserve(storage, kept, kept + view.bytes());
+  // What has grown once will grow again.
+  if (const size_t bytes = kept + view.bytes(); !storage.memory || bytes > storage.bytes)
+    storage.reserve(driver_, kept, bytes + storage.bytes / 2);
   view.data = static_cast<std::byte*>(storage.memory.get()) + kept;
   return view;
 }
 
 void Flow::runBlock(size_t block, const Arguments& arguments, const Observer& observer) {
   const std::vector<format::Argument>& wanted = program_.blocks[block]->arguments;
+  for (const format::StateUpdate& update : program_.blocks[block]->state_updates)
+    state_->expect(update, sizes_.slots()[update.length()]);
   // What is written comes last in the list and first here, since growing a variable moves it.
   views_.resize(wanted.size());
   size_t reads = 0;
@@ -82,7 +80,7 @@ void Flow::runBlock(size_t block, const Arguments& arguments, const Observer& ob
     if (observer) observer(block, runner, own);
   }
   for (const format::Argument& argument : wanted)
-    if (argument.role() == Role::Replace)
+    if (argument.role() == Role::Replace && !isState(argument.index()))
       std::swap(variables_[argument.index()].current, variables_[argument.index()].spare);
 }
 

@@ -8,6 +8,7 @@
 
 #include "runtime/driver.h"
 #include "runtime/sizes.h"
+#include "runtime/state.h"
 
 namespace planish {
 
@@ -18,8 +19,9 @@ class Flow {
   Flow(const Artifact& artifact, const format::ExecutableT& executable, const LoadedExecutable& loaded,
        Device device);
 
-  // Checks the inputs, and works out the first block's sizes.
-  void begin(std::span<const TensorView> inputs) { sizes_.bind(inputs); }
+  // Checks the inputs, and works out the first block's sizes. A program with states needs `state`, whose
+  // updates the caller commits.
+  void begin(std::span<const TensorView> inputs, State::Impl* state);
   // Runs all blocks but the last, after which the outputs' shapes are known.
   void advance(std::span<const TensorView> inputs, const Observer& observer = {});
   void finish(const Arguments& arguments, const Observer& observer = {}) {
@@ -30,25 +32,16 @@ class Flow {
   const Sizes& sizes() const { return sizes_; }
 
  private:
-  struct Storage {
-    std::shared_ptr<void> memory;
-    size_t bytes = 0;
-  };
-  // A block that reads a variable writes its next value into the spare.
-  struct Variable {
-    Storage current;
-    Storage spare;
-  };
-
   void runBlock(size_t block, const Arguments& arguments, const Observer& observer);
   TensorView viewOf(const format::Argument& argument, const Arguments& arguments);
-  void reserve(Storage& storage, size_t kept, size_t bytes);
+  bool isState(size_t variable) const { return variable < program_.states.size(); }
 
   const format::ProgramT& program_;
   const format::ExecutableT& executable_;
   Device device_;
   Driver& driver_;
   Sizes sizes_;
+  State::Impl* state_ = nullptr;
   std::vector<std::unique_ptr<Runner>> runners_;
   // The symbols that each runner was last resized for.
   std::vector<std::optional<std::vector<int64_t>>> fitted_;

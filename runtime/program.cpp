@@ -71,18 +71,18 @@ std::vector<TensorView> Program::order(const Feeds& feeds) const {
   return views;
 }
 
-std::vector<Tensor> Program::run(const Feeds& feeds) const { return run(order(feeds)); }
+std::vector<Tensor> Program::run(const Feeds& feeds, State* state) const { return run(order(feeds), state); }
 
-std::vector<Tensor> Program::run(std::span<const TensorView> inputs) const {
-  return impl_->borrowContext()->run(inputs);
+std::vector<Tensor> Program::run(std::span<const TensorView> inputs, State* state) const {
+  return impl_->borrowContext()->run(inputs, state);
 }
 
-double Program::time(const Feeds& feeds, int runs) const {
-  return impl_->borrowContext()->time(order(feeds), runs);
+double Program::time(const Feeds& feeds, int runs, State* state) const {
+  return impl_->borrowContext()->time(order(feeds), runs, state);
 }
 
-std::vector<StepProfile> Program::profile(const Feeds& feeds, int runs) const {
-  return impl_->borrowContext()->profile(order(feeds), runs);
+std::vector<StepProfile> Program::profile(const Feeds& feeds, int runs, State* state) const {
+  return impl_->borrowContext()->profile(order(feeds), runs, state);
 }
 
 void Program::save(const std::filesystem::path& path) const {

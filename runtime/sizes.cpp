@@ -5,6 +5,7 @@
 #include <string>
 
 #include "planish/text.h"
+#include "runtime/state.h"
 
 namespace planish {
 namespace {
@@ -56,7 +57,7 @@ Sizes::Sizes(const Artifact& artifact)
       slots_(artifact.program().sizes.size()),
       outputShapes_(artifact.outputs().size()) {}
 
-void Sizes::bind(std::span<const TensorView> inputs) {
+void Sizes::bind(std::span<const TensorView> inputs, const State::Impl* state) {
   if (isBoundTo(inputs)) return;
   bound_ = false;
   checkSignature(inputs);
@@ -64,12 +65,14 @@ void Sizes::bind(std::span<const TensorView> inputs) {
   for (size_t slot = 0; slot < program.symbol_count; ++slot) {
     const format::Size& size = program.sizes[slot];
     slots_[slot] = size.kind() == SizeKind::Symbol ? inputs[size.a()].shape[size.b()] : 0;
+    if (size.kind() == SizeKind::StateLength && state != nullptr) slots_[slot] = state->lengthOf(size.a());
+    if (size.kind() == SizeKind::StateBatch) slots_[slot] = state != nullptr ? state->batch() : 1;
   }
   evaluate(*program.blocks[0], inputs);
   checkInputShapes(inputs);
   checkAndEnter(0, inputs);
   // Later blocks overwrite the slots.
-  bound_ = program.blocks.size() == 1;
+  bound_ = program.blocks.size() == 1 && program.states.empty();
 }
 
 size_t Sizes::leave(size_t block, std::span<const TensorView> inputs) {

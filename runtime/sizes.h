@@ -14,8 +14,8 @@ class Sizes {
  public:
   explicit Sizes(const Artifact& artifact);
 
-  // Starts a run, in the first block.
-  void bind(std::span<const TensorView> inputs);
+  // Starts a run, in the first block. No state is an empty one for one batch item.
+  void bind(std::span<const TensorView> inputs, const State::Impl* state = nullptr);
   // Makes a block's assignments, and enters the block that follows, which it returns.
   size_t leave(size_t block, std::span<const TensorView> inputs);
 

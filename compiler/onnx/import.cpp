@@ -122,16 +122,44 @@ void requirePlausibleSize(Value x) {
   if (elements > kMaxSize) x.graph().fail("the shape ", x.graph().describe(x.shape()), " is too large");
 }
 
+// From the inputs that `patterns` match to their outputs.
+std::map<std::string, std::string> pairStates(const std::map<std::string, std::string>& patterns,
+                                              const Names& inputs, const Names& outputs) {
+  std::map<std::string, std::string> pairs;
+  for (const auto& [inputPattern, outputPattern] : patterns) {
+    const auto [before, after] = llvm::StringRef(inputPattern).split('*');
+    const auto [outputBefore, outputAfter] = llvm::StringRef(outputPattern).split('*');
+    const size_t count = pairs.size();
+    for (const std::string& input : inputs) {
+      llvm::StringRef middle = input;
+      if (!middle.consume_front(before) || !middle.consume_back(after) ||
+          (before == inputPattern && !middle.empty()))
+        continue;
+      const std::string& output = pairs[input] = (outputBefore + middle + outputAfter).str();
+      if (!llvm::is_contained(outputs, output))
+        fail("state '", input, "' is to come from '", output, "', which is not an output");
+    }
+    if (pairs.size() == count)
+      fail("no input matches the state '", inputPattern, "'. The inputs are: ", llvm::join(inputs, ", "));
+  }
+  return pairs;
+}
+
 class Importer {
  public:
-  Importer(const std::filesystem::path& path, Graph& graph) : file_(path), graph_(graph) {}
+  Importer(const std::filesystem::path& path, const CompileOptions& options, Graph& graph)
+      : file_(path), options_(options), graph_(graph) {}
 
-  void importModel(const Shapes& shapes) {
+  void importModel() {
     const onnx::GraphProto& main = file_.model().graph();
     if (main.output().empty()) fail("the model has no outputs");
     Scope scope{.opset = defaultOpset(file_.model().opset_import(), 0)};
     addInitializers(scope, main);
-    addInputs(scope, main, shapes);
+    nextOfState_ = pairStates(options_.state, namesOf(main.input()), namesOf(main.output()));
+    for (const std::string& name : options_.lastPositionOnly)
+      if (!llvm::is_contained(namesOf(main.output()), name))
+        fail("the last position is wanted of '", name, "', which is not an output");
+    addInputs(scope, main, options_.shapes);
     importNodes(scope, main.node(), namesOf(main.output()));
     for (const auto& output : main.output()) attempt([&] { addOutput(scope, output); });
     if (faults_.size() == 1) fail(faults_.front());
@@ -192,7 +220,7 @@ class Importer {
       const bool known = dim.has_dim_value() && dim.dim_value() >= 0;
       dimensions.push_back({known ? std::optional(dim.dim_value()) : std::nullopt, dim.dim_param()});
     }
-    if (!fixed) return graph_.addInput(input.name(), dtype, dimensions);
+    if (!fixed) return declare(input.name(), dtype, dimensions);
 
     const std::string what =
         toText(subject, " cannot have the shape ", str(Shape(fixed->begin(), fixed->end())));
@@ -204,7 +232,12 @@ class Importer {
         fail(what, ": the model fixes axis ", axis, " at ", *dimension.size);
       dimension.size = size;
     }
-    return graph_.addInput(input.name(), dtype, dimensions);
+    return declare(input.name(), dtype, dimensions);
+  }
+
+  Value declare(const std::string& name, DType dtype, std::span<const Dimension> dimensions) {
+    return nextOfState_.contains(name) ? graph_.addState(name, dtype, dimensions)
+                                       : graph_.addInput(name, dtype, dimensions);
   }
 
   void addOutput(Scope& scope, const onnx::ValueInfoProto& output) {
@@ -212,11 +245,23 @@ class Importer {
     const Binding bound = lookUp(scope, output.name());
     const auto* value = std::get_if<Value>(&bound);
     if (!value || !*value) graph_.fail("only tensors are supported as outputs");
+    bool isState = false;
+    for (const auto [number, state] : llvm::enumerate(graph_.states())) {
+      if (nextOfState_[state.name] != output.name()) continue;
+      graph_.store(static_cast<int>(number), *value);
+      isState = true;
+    }
+    if (isState) return;
     // A name that is listed twice is one entry of the results.
     if (llvm::any_of(graph_.outputs(), [&](const Port& port) { return port.name == output.name(); })) return;
     Names axisNames;
     for (const auto& dim : output.type().tensor_type().shape().dim()) axisNames.push_back(dim.dim_param());
-    graph_.addOutput(output.name(), *value, axisNames);
+    Value wanted = *value;
+    if (llvm::is_contained(options_.lastPositionOnly, output.name())) {
+      graph_.requireAtMost(1, wanted.size(1), "it has no last position");
+      wanted = slice(wanted, 1, wanted.size(1) - 1, 1);
+    }
+    graph_.addOutput(output.name(), wanted, axisNames);
   }
 
   Binding lookUp(Scope& innermost, const std::string& name) {
@@ -331,7 +376,9 @@ class Importer {
   }
 
   ModelFile file_;
+  const CompileOptions& options_;
   Graph& graph_;
+  std::map<std::string, std::string> nextOfState_;
   llvm::SetVector<std::string, Names, std::set<std::string>> faults_;
   int64_t nodeCount_ = 0;
 };
@@ -340,9 +387,9 @@ class Importer {
 }  // namespace planish::importer
 
 std::unique_ptr<planish::ir::Graph> planish::importOnnx(const std::filesystem::path& path,
-                                                        const importer::Shapes& shapes) {
+                                                        const CompileOptions& options) {
   auto graph = std::make_unique<ir::Graph>();
-  importer::Importer(path, *graph).importModel(shapes);
+  importer::Importer(path, options, *graph).importModel();
 
   return graph;
 }

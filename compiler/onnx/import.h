@@ -5,12 +5,11 @@
 #include <map>
 
 #include "ir/graph.h"
+#include "planish/options.h"
 
 namespace planish {
 
-// `shapes` is as in CompileOptions. If the model cannot be imported, the error lists every node at fault.
-// The graph's constants keep the model's files mapped.
-std::unique_ptr<ir::Graph> importOnnx(const std::filesystem::path& path,
-                                      const std::map<std::string, std::vector<int64_t>>& shapes);
+// If the model cannot be imported, the error lists every node at fault.
+std::unique_ptr<ir::Graph> importOnnx(const std::filesystem::path& path, const CompileOptions& options);
 
 }  // namespace planish

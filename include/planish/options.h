@@ -30,6 +30,11 @@ struct CompileOptions {
   // Fixed shapes by input name. A size of -1 stays dynamic.
   std::map<std::string, std::vector<int64_t>> shapes;
   Precision precision = Precision::f32;
+  // Inputs, and the outputs that become them in the next run. Both leave the signature and live in a State. A
+  // "*" stands for the same text in both, as in {"past_key_values.*", "present.*"}.
+  std::map<std::string, std::string> state;
+  // Outputs of which only the last position along the second axis is wanted, such as a decoder's logits.
+  std::vector<std::string> lastPositionOnly;
   // If set, receives the IR after each stage and each kernel's code.
   std::filesystem::path dumpDirectory;
   // Called one call at a time, possibly from the compiler's threads. `total` is 0 when unknown.

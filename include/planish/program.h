@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "planish/state.h"
 #include "planish/tensor.h"
 
 namespace planish {
@@ -68,19 +69,22 @@ class PLANISH_EXPORT Program {
   std::vector<TensorView> order(const Feeds& feeds) const;
 
   // Returns the outputs in the order of `outputs()`: on the device if any input is, otherwise on the host.
-  std::vector<Tensor> run(const Feeds& feeds) const;
-  std::vector<Tensor> run(std::span<const TensorView> inputs) const;
+  // A program that keeps state updates `state`, and without one starts afresh.
+  std::vector<Tensor> run(const Feeds& feeds, State* state = nullptr) const;
+  std::vector<Tensor> run(std::span<const TensorView> inputs, State* state = nullptr) const;
 
-  // The median seconds that the device takes for a run, with the inputs already on it.
-  double time(const Feeds& feeds, int runs = 50) const;
+  // The median seconds that the device takes for a run, with the inputs already on it. Timing leaves a
+  // state as it was.
+  double time(const Feeds& feeds, int runs = 50, State* state = nullptr) const;
   // The median time of each step that runs for these inputs.
-  std::vector<StepProfile> profile(const Feeds& feeds, int runs = 20) const;
+  std::vector<StepProfile> profile(const Feeds& feeds, int runs = 20, State* state = nullptr) const;
 
   // Replaces `path` atomically.
   void save(const std::filesystem::path& path) const;
 
  private:
   friend class Context;
+  friend class State;
   std::shared_ptr<Impl> impl_;
 };
 
@@ -95,12 +99,12 @@ class PLANISH_EXPORT Context {
   // The shapes that a run would give, valid until the next call. The inputs' data is read only by a program
   // with
   // branches, loops or sizes that depend on data, which must run to find them.
-  const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs);
+  const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs, State* state = nullptr);
 
-  std::vector<Tensor> run(std::span<const TensorView> inputs);
+  std::vector<Tensor> run(std::span<const TensorView> inputs, State* state = nullptr);
   // Writes to the caller's outputs, which overlap neither each other nor an input. Allocates nothing when
   // warm.
-  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs);
+  void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs, State* state = nullptr);
 
   class Impl;
 

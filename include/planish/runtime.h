@@ -74,6 +74,8 @@ typedef struct {
 typedef struct planish_program planish_program;
 /* The working memory and threads for one run at a time. It keeps its program alive. */
 typedef struct planish_context planish_context;
+/* What a program keeps from run to run, for one conversation. It keeps its program alive. */
+typedef struct planish_state planish_state;
 
 /* The message of this thread's latest failure, valid until its next. */
 const char* planish_last_error(void);
@@ -95,9 +97,21 @@ planish_status planish_program_output(const planish_program* program, size_t ind
 
 planish_status planish_context_create(const planish_program* program, planish_context** context);
 void planish_context_free(planish_context* context);
+/* The context's runs update `state` from now on. With null, each starts afresh. */
+planish_status planish_context_set_state(planish_context* context, planish_state* state);
 
-/* Sets the dtype, rank and shape of each output for these inputs, whose data is not read. The shapes belong
- * to the context, and change when it is given inputs of other shapes. Tensors are in the program's order. */
+/* An empty state with room for `capacity` positions. A run that fails leaves it as it was. */
+planish_status planish_state_create(const planish_program* program, int64_t capacity, int64_t batch,
+                                    planish_state** state);
+planish_status planish_state_copy(const planish_state* source, planish_state** state);
+void planish_state_free(planish_state* state);
+planish_status planish_state_length(const planish_state* state, int64_t* length);
+planish_status planish_state_truncate(planish_state* state, int64_t length);
+planish_status planish_state_reset(planish_state* state);
+
+/* Sets the dtype, rank and shape of each output for these inputs, whose data is read only by a program with
+ * branches, loops or sizes that depend on data. The shapes belong to the context, and change when it is given
+ * inputs of other shapes. Tensors are in the program's order. */
 planish_status planish_context_describe_outputs(planish_context* context, const planish_tensor* inputs,
                                                 size_t input_count, planish_tensor* outputs,
                                                 size_t output_count);

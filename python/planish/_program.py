@@ -21,20 +21,26 @@ class Program:
         self.device = native.device
         self.target = native.target
 
-    def run(self, feeds: Mapping[str, object]) -> dict[str, Any]:
+    def run(self, feeds: Mapping[str, object], state: _native.State | None = None) -> dict[str, Any]:
         """Takes NumPy or DLPack arrays by name, and returns the outputs by name, in the model's order.
 
         They are `Tensor`s on the GPU if any input is there, and otherwise NumPy arrays.
         """
-        return self._native.run(adapt_feeds(feeds))
+        return self._native.run(adapt_feeds(feeds), state)
 
-    def time(self, feeds: Mapping[str, object], runs: int = 50) -> float:
+    def time(self, feeds: Mapping[str, object], runs: int = 50, state: _native.State | None = None) -> float:
         """The median seconds that the device takes for a run, with the inputs already on it."""
-        return self._native.time(adapt_feeds(feeds), runs)
+        return self._native.time(adapt_feeds(feeds), runs, state)
 
-    def profile(self, feeds: Mapping[str, object], runs: int = 20) -> list[dict[str, Any]]:
+    def profile(
+        self, feeds: Mapping[str, object], runs: int = 20, state: _native.State | None = None
+    ) -> list[dict[str, Any]]:
         """For each step that runs: its label, kernel, median seconds, flops, bytes and description."""
-        return self._native.profile(adapt_feeds(feeds), runs)
+        return self._native.profile(adapt_feeds(feeds), runs, state)
+
+    def state(self, capacity: int, batch: int = 1) -> _native.State:
+        """An empty state for `run` to update, with room for `capacity` positions."""
+        return self._native.state(capacity, batch)
 
     def save(self, path: Path) -> None:
         """Writes a .pln file, which replaces `path` only once it is whole."""
@@ -45,12 +51,19 @@ class Program:
 
 
 def _compile_options(
-    targets: str | Sequence[str] | None, precision: str, shapes: Shapes | None, dump: Path | None
+    targets: str | Sequence[str] | None,
+    precision: str,
+    shapes: Shapes | None,
+    state: Mapping[str, str] | None,
+    last_position_only: Sequence[str],
+    dump: Path | None,
 ) -> _native.CompileOptions:
     return _native.CompileOptions(
         [targets] if isinstance(targets, str) else list(targets or ["cpu"]),
         precision,
         {name: [-1 if size is None else size for size in shape] for name, shape in (shapes or {}).items()},
+        dict(state or {}),
+        [last_position_only] if isinstance(last_position_only, str) else list(last_position_only),
         dump or "",
     )
 
@@ -62,6 +75,8 @@ def compile(
     targets: str | Sequence[str] | None = None,
     precision: str = "f32",
     shapes: Shapes | None = None,
+    state: Mapping[str, str] | None = None,
+    last_position_only: Sequence[str] = (),
     threads: int | None = None,
     dump: Path | None = None,
 ) -> Program:
@@ -70,10 +85,12 @@ def compile(
     targets: what `save` should hold code for, such as ["cpu:avx2", "cuda:sm_90"]. By default, `device`.
     precision: "f32", or "tf32", "bf16" or "f16" to narrow float32 products and activations.
     shapes: sizes to fix, by input name. None or -1 leaves an axis dynamic.
+    state: inputs, and the outputs that become them in the next run, as in {"past_key_values.*": "present.*"}.
+    last_position_only: outputs of which only the last position along the second axis is computed.
     threads: CPU threads for each run. By default, one for each usable core.
     dump: a folder that receives the IR after each stage, and each kernel's code.
     """
-    options = _compile_options(targets, precision, shapes, dump)
+    options = _compile_options(targets, precision, shapes, state, last_position_only, dump)
     return Program(_native.compile(model, options, _native.LoadOptions(device, threads or 0, False)))
 
 
@@ -84,10 +101,14 @@ def compile_to_file(
     targets: str | Sequence[str] | None = None,
     precision: str = "f32",
     shapes: Shapes | None = None,
+    state: Mapping[str, str] | None = None,
+    last_position_only: Sequence[str] = (),
     dump: Path | None = None,
 ) -> None:
     """Like `compile`, but writes a .pln file, and needs none of the targets' devices."""
-    _native.compile_to_file(model, artifact, _compile_options(targets, precision, shapes, dump))
+    _native.compile_to_file(
+        model, artifact, _compile_options(targets, precision, shapes, state, last_position_only, dump)
+    )
 
 
 def load(

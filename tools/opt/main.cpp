@@ -16,6 +16,7 @@ const std::map<std::string, std::function<void(Graph&)>> kPasses{
     {"recognize-attention", passes::recognizeAttention},
     {"decompose-attention",
      [](Graph& graph) { passes::decomposeAttention(graph, [](auto) { return false; }); }},
+    {"hoist-slices", passes::hoistSlices},
     {"merge-products", passes::mergeProducts},
     {"lower-convolutions", passes::lowerConvolutions},
     {"narrow-products", [](Graph& graph) { passes::narrowProducts(graph, planish::DType::u8); }},

@@ -86,6 +86,12 @@ void compileCommand(const Request& request) {
   {
     const Progress progress;
     CompileOptions options = compileOptions(request, progress);
+    options.lastPositionOnly = request.lastPositionOnly;
+    for (const std::string& pair : request.state) {
+      const size_t equals = pair.find('=');
+      if (equals == std::string::npos) fail("--state takes INPUT=OUTPUT, not '", pair, "'");
+      options.state[pair.substr(0, equals)] = pair.substr(equals + 1);
+    }
     options.shapes = parseShapes(request.shapes);
     compileToFile(request.file, output, options);
   }

@@ -15,6 +15,8 @@ struct Request {
 
   std::vector<std::string> targets;
   std::string precision;
+  std::vector<std::string> state;  // INPUT=OUTPUT
+  std::vector<std::string> lastPositionOnly;
   std::filesystem::path dump;
 
   std::vector<std::string> inputs;  // NAME=FILE

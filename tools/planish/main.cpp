@@ -51,6 +51,15 @@ void addCommands(CLI::App& app, Request& request) {
       ->type_name("FILE");
   addShapeOption(compile, request, "Fix an input's shape; a ? stays dynamic");
   addCompileOptions(compile, request);
+  compile
+      .add_option("--state", request.state, "Keep an output as the next run's input; a * matches any text")
+      ->type_name("INPUT=OUTPUT")
+      ->allow_extra_args(false);
+  compile
+      .add_option("--last-position-only", request.lastPositionOnly,
+                  "Compute only the last position of an output")
+      ->type_name("OUTPUT")
+      ->allow_extra_args(false);
 
   CLI::App& run = add("run", "Run a model once and summarise its outputs", runCommand);
   addRunOptions(run, request);
