@@ -24,7 +24,7 @@ class Crossings {
   // Call for the blocks in their order.
   void findConstants(mlir::Block& body) {
     for (mlir::Operation& op : body)
-      if (!mlir::isa<InputOp, OutputOp>(op) &&
+      if (!mlir::isa<InputOp, OutputOp, EntropyOp>(op) &&
           llvm::all_of(op.getOperands(), [&](mlir::Value x) { return constants_.contains(x); }))
         constants_.insert(op.getResult(0));
   }

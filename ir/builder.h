@@ -100,6 +100,10 @@ class Operand {
 // Broadcasts the operands, whose element types must agree. At least one is a tensor.
 Value apply(ScalarOp function, const std::vector<Operand>& operands);
 Value cast(Value x, DType dtype);
+Value bitcast(Value x, DType dtype);
+// Zeros of int64. A run that computes one where `holds` is false fails with `problem`.
+Value zeroOrFault(Value holds, const std::string& problem);
+inline constexpr const char* kProblemAttribute = "problem";
 // Narrower floats become float32, for work of several steps.
 inline Value widened(Value x) { return isNarrowFloat(x.dtype()) ? cast(x, DType::f32) : x; }
 // Integers that lie within the unsigned `words`. `locate` gives a word's coordinates, then the first bit in
@@ -182,5 +186,15 @@ Value softmax(Value x, int64_t axis);
 Value normalize(Value x, int64_t firstAxis, double epsilon, bool centered);
 // See graph.attention. `bias` may be null, and is broadcast.
 Value attention(Value query, Value key, Value value, Value bias, double scale, bool zeroNanRows);
+
+// ---- Lines along an axis (builder_lines.cpp)
+
+// See graph.scan.
+Value scan(Reduction reduction, Value x, int64_t axis, bool logarithmic = false);
+// The int64 positions of the first `count` elements in sorted order. See graph.sort.
+Value argsort(Value x, int64_t axis, const Expr& count, bool descending = false);
+// `updates` is shaped like `x` but for `axis`, and `positions`, which the caller keeps in range, broadcasts
+// to it. Without a reduction the last update of a position wins.
+Value scatter(Value x, int64_t axis, Value positions, Value updates, std::optional<Reduction> reduction = {});
 
 }  // namespace planish::ir

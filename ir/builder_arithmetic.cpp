@@ -94,4 +94,19 @@ Value lookUp(Value table, Value codes) {
   return gather(table, codes.shape(), [](const Coordinates&) { return Coordinates(1); }, {codes}, {0});
 }
 
+Value bitcast(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  if (bitWidth(x.dtype()) != bitWidth(dtype))
+    x.graph().fail("cannot take the bits of ", x.dtype(), " as ", dtype, ", which differs in width");
+  return x.graph().create<MapOp>(x.shape(), dtype, ScalarOp::bitcast, mlir::ValueRange{x.mlir()});
+}
+
+Value zeroOrFault(Value holds, const std::string& problem) {
+  const Value one = cast(holds, DType::i64);
+  const Value zero = holds.graph().create<MapOp>(one.shape(), one.dtype(), ScalarOp::rem,
+                                                 mlir::ValueRange{one.mlir(), one.mlir()});
+  zero.mlir().getDefiningOp()->setAttr(kProblemAttribute, holds.graph().builder().getStringAttr(problem));
+  return zero;
+}
+
 }  // namespace planish::ir

@@ -93,7 +93,7 @@ void GraphDialect::initialize() {
   addAttributes<ExprsAttr>();
   addOperations<InputOp, OutputOp, ConstantOp, SplatOp, ElementsOp, IotaOp, ReshapeOp, TransposeOp, ViewOp,
                 PadOp, ConcatOp, GatherOp, CopyOp, MapOp, ReduceOp, ContractionOp, ConvolutionOp, SoftmaxOp,
-                NormalizeOp, AttentionOp>();
+                NormalizeOp, AttentionOp, EntropyOp, ScanOp, SortOp, ScatterOp>();
 }
 
 void KernelDialect::initialize() { addOperations<FusionOp, YieldOp>(); }

@@ -59,14 +59,15 @@ class Enum<string name, list<string> names>
 
 // div truncates integers; rem takes the dividend's sign and mod the divisor's. minimum and maximum keep NaN.
 // round goes to even. The bit operations are logical on bool. gelu is the exact form and geluTanh the
-// approximate one. select takes (condition, ifTrue, ifFalse). cast converts to the result's type.
+// approximate one. select takes (condition, ifTrue, ifFalse). cast converts to the result's type, and bitcast
+// keeps the bits.
 def ScalarOp : Enum<"ScalarOp", [
   "add", "sub", "mul", "div", "rem", "mod", "pow", "minimum", "maximum",
   "bitAnd", "bitOr", "bitXor", "shiftLeft", "shiftRight",
   "equal", "less", "lessEqual",
   "neg", "abs", "bitNot", "floor", "ceil", "round", "sqrt", "exp", "expm1", "log", "log1p",
   "sin", "cos", "atan", "tanh", "erf", "sigmoid", "gelu", "geluTanh",
-  "select", "cast"]>;
+  "select", "cast", "bitcast"]>;
 
 def Reduction : Enum<"Reduction", ["sum", "product", "minimum", "maximum"]>;
 
@@ -109,6 +110,12 @@ def IotaOp : GraphOp<"iota"> {
   let summary = "each element is one expression of its coordinates";
   let arguments = (ins Exprs:$formula);
   let assemblyFormat = "$formula attr-dict `:` type($result)";
+}
+
+def EntropyOp : Op<GraphDialect, "entropy"> {
+  let summary = "a uint64 scalar that differs each time it runs, to start random numbers from";
+  let results = (outs Res<Tensor, "", [MemAlloc]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
 }
 
 // ---- Index arithmetic
@@ -173,6 +180,24 @@ def ConvolutionOp : GraphOp<"convolution"> {
   let arguments = (ins Tensor:$source, Tensor:$filter, DenseI64ArrayAttr:$strides,
                        DenseI64ArrayAttr:$dilations, I64Attr:$groups);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, $result)";
+}
+
+// ---- Work that goes step by step along the last axis. Lines along that axis are independent.
+
+def ScanOp : GraphOp<"scan"> {
+  let summary = "running totals, each with its own element; a `logarithmic` sum is of, and gives, logarithms";
+  let arguments = (ins Reduction:$reduction, Tensor:$source, UnitAttr:$logarithmic);
+  let assemblyFormat = "$reduction $source attr-dict `:` type($source) `->` type($result)";
+}
+
+def SortOp : UnaryOp<"sort", (ins UnitAttr:$descending)> {
+  let summary = "the positions of as many elements as the result holds, in stable order; NaN is the largest";
+}
+
+def ScatterOp : GraphOp<"scatter"> {
+  let summary = "the source with each update in turn put, or combined, at its position, which is in range";
+  let arguments = (ins Tensor:$source, Tensor:$positions, Tensor:$updates, OptionalAttr<Reduction>:$reduction);
+  let assemblyFormat = "($reduction^)? `(` operands `)` attr-dict `:` functional-type(operands, $result)";
 }
 
 // ---- Composites. ir/composites.h has their decompositions.

@@ -62,8 +62,11 @@ bool isView(mlir::Operation* op) { return mlir::isa_and_nonnull<ReshapeOp, Trans
 
 bool isPermutation(mlir::Operation* op) { return mlir::isa_and_nonnull<ReshapeOp, TransposeOp>(op); }
 
+bool worksOnLines(mlir::Operation* op) { return mlir::isa_and_nonnull<ScanOp, SortOp, ScatterOp>(op); }
+
 bool isHero(mlir::Operation* op) {
-  return mlir::isa_and_nonnull<ReduceOp, ContractionOp, SoftmaxOp, NormalizeOp, AttentionOp>(op);
+  return worksOnLines(op) ||
+         mlir::isa_and_nonnull<ReduceOp, ContractionOp, SoftmaxOp, NormalizeOp, AttentionOp>(op);
 }
 
 Coordinates sourceCoordinates(mlir::Operation* op, std::span<const Expr> at) {

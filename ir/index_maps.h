@@ -9,7 +9,9 @@ namespace planish::ir {
 bool isView(mlir::Operation* op);
 // Reshape and transpose: each element of the source is in the result exactly once.
 bool isPermutation(mlir::Operation* op);
-// Reduce, contraction, softmax, normalize and attention. A kernel has at most one.
+// Scan, sort and scatter.
+bool worksOnLines(mlir::Operation* op);
+// Those, reduce, contraction, softmax, normalize and attention. A kernel has at most one.
 bool isHero(mlir::Operation* op);
 
 // Where a view, a pad or a gather reads its source for its result's element `at`. For a pad that may be out

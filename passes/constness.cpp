@@ -66,7 +66,7 @@ bool isWorthFolding(mlir::Operation& op, double sourceBytes) {
 Constness::Constness(ir::Graph& graph) {
   SourceBytes sources;
   for (mlir::Operation& op : graph.body()) {
-    if (mlir::isa<ir::InputOp, ir::OutputOp>(op) ||
+    if (mlir::isa<ir::InputOp, ir::OutputOp, ir::EntropyOp>(op) ||
         !llvm::all_of(op.getOperands(), [&](mlir::Value operand) { return sources.contains(operand); }))
       continue;
     const bool readsEncoded =

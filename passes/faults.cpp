@@ -7,6 +7,7 @@ namespace {
 // Empty if nothing can go wrong.
 std::string possibleFault(ir::Graph& graph, mlir::Operation& op) {
   using enum ir::ScalarOp;
+  if (const auto problem = op.getAttrOfType<mlir::StringAttr>(ir::kProblemAttribute)) return problem.str();
   if (auto gather = mlir::dyn_cast<ir::GatherOp>(op); gather && !isLookUp(gather))
     return "an index is out of range for the shape " + graph.describe(ir::shapeOf(gather.getSource()));
   auto map = mlir::dyn_cast<ir::MapOp>(op);

@@ -13,7 +13,7 @@ constexpr int kMostFusedOperations = 128;
 constexpr size_t kMostRecomputations = 2;
 
 bool rereadsSource(mlir::Operation* op) {
-  return mlir::isa<ir::GatherOp>(op) ||
+  return mlir::isa<ir::GatherOp, ir::SortOp>(op) ||
          (mlir::isa<ir::ViewOp>(op) && typicalSize(ir::typeOf(op->getResult(0)).elements()) >
                                            typicalSize(ir::typeOf(op->getOperand(0)).elements()));
 }
@@ -54,7 +54,10 @@ class Planner {
       stored_.insert(op->getOperand(0));
       return;
     }
-    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::CopyOp>(op)) stored_.insert(op->getResult(0));
+    if (mlir::isa<ir::InputOp, ir::ConstantOp, ir::CopyOp, ir::EntropyOp>(op))
+      stored_.insert(op->getResult(0));
+    // These work in their result's memory.
+    if (mlir::isa<ir::SortOp, ir::ScatterOp>(op)) stored_.insert(op->getResult(0));
     for (mlir::Value operand : multiplicands(op).drop_back(op->hasAttr(kDecodesAttribute) ? 1 : 0))
       stored_.insert(ir::operandRoot(operand));
     if (rereadsSource(op)) storeBehindMoves(op->getOperand(0));

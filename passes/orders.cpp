@@ -24,7 +24,7 @@ class Orders {
       // Heads are nearly always joined next.
       if (mlir::isa<ir::AttentionOp>(op)) order = {0, 2, 1, 3};
       guides_.insert(value);
-    } else if (const mlir::Value guide = latestGuide(op)) {
+    } else if (const mlir::Value guide = ir::worksOnLines(op) ? op->getOperand(0) : latestGuide(op)) {
       const int rank = static_cast<int>(order.size());
       order = orderOf(guide);
       std::erase_if(order, [&](int axis) { return axis >= rank; });

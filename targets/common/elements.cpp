@@ -83,6 +83,7 @@ Val Elements::compute(mlir::Operation* op, const Coordinates& at) {
       .Case([&](ir::GatherOp gather) { return readGather(gather, at); })
       .Case([&](ir::ConcatOp concat) { return readConcat(concat, at, 0, concat.getParts().size()); })
       .Case([&](ir::SplatOp splat) { return constantOf(kernel_, splat.getValue(), dtype); })
+      .Case([&](ir::EntropyOp) { return kernel_.call("llvm.readcyclecounter", kernel_.integerType(64), {}); })
       .Case([&](ir::IotaOp iota) {
         return convert(kernel_.value(iota.getFormula()[0].at(at)), kernel_.computeType(dtype));
       })
@@ -105,6 +106,8 @@ Val Elements::readMap(ir::MapOp map, const Coordinates& at) {
   for (mlir::Value argument : map.getArguments()) operands.push_back(read(argument, at));
   const DType dtype = ir::dtypeOf(map.getArguments().back());
   if (map.getFunction() == ir::ScalarOp::cast) return cast(operands[0], dtype, ir::dtypeOf(map));
+  if (const DType to = ir::dtypeOf(map); map.getFunction() == ir::ScalarOp::bitcast)
+    return fromStorage(bitcast(toStorage(operands[0], dtype), kernel_.storageType(to)), to);
   if (isInteger(dtype)) kernel_.reportFault(map, equal(operands.back(), 0), lanes_);
   return applyScalarOp(map.getFunction(), dtype, operands);
 }

@@ -125,7 +125,8 @@ Val applyScalarOp(ScalarOp function, DType dtype, const Vals& operands) {
     case ScalarOp::gelu: return gelu(a);
     case ScalarOp::geluTanh: return geluTanh(a);
     case ScalarOp::select: return select(a, operands[1], b);
-    case ScalarOp::cast: break;
+    case ScalarOp::cast:
+    case ScalarOp::bitcast: break;
   }
   llvm_unreachable("a cast needs two types");
 }

@@ -12,6 +12,7 @@ std::string emit(Task& task) {
   mlir::Operation* hero = task.fusion().hero();
   if (ir::typeOf(task.fusion().result()).elements() == 0) return "nothing";
   if (!hero) return emitMap(task);
+  if (ir::worksOnLines(hero)) return emitLines(task);
   if (mlir::isa<ir::ContractionOp>(hero)) return emitContraction(task);
   return mlir::isa<ir::AttentionOp>(hero) ? emitAttention(task) : emitReduction(task);
 }

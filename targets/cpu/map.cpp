@@ -1,4 +1,5 @@
-// Kernels with no hero: each element of the result is computed on its own.
+// Kernels in which each element of the result, or each line, is computed on its own.
+#include "targets/common/lines.h"
 #include "targets/common/scalar_ops.h"
 #include "targets/cpu/sweep.h"
 
@@ -29,6 +30,24 @@ std::string emitMap(Task& task) {
     elements.write(at, elements.choose(withinShape(at), read, zero));
   });
   return "map " + ir::str(sweep.shape);
+}
+
+std::string emitLines(Task& task) {
+  constexpr int64_t kStepsPerTask = 1 << 13;
+  const codegen::Lines lines(task.fusion());
+  const std::optional<int> across = lines.laneAxis();
+  const int lanes = across ? task.processor().lanes(ir::dtypeOf(task.fusion().hero()->getResult(0))) : 1;
+  Shape vectors = lines.shape();
+  if (across) vectors[*across] = ceilDiv(vectors[*across], lanes);
+  task.forEachOfShare(vectors, floorDiv(kStepsPerTask, lines.steps() + 1) + 1, [&](Coordinates at) {
+    Lanes some;
+    if (across) {
+      some = task.firstLanes(lanes, lines.shape()[*across] - at[*across] * lanes);
+      at[*across] = at[*across] * lanes + some.index;
+    }
+    lines.emit(task, at, some);
+  });
+  return lines.description();
 }
 
 }  // namespace planish::cpu

@@ -65,6 +65,7 @@ Vals addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left
 
 // Each emitter fills a task's body, and returns a description of its schedule.
 std::string emitMap(Task& task);
+std::string emitLines(Task& task);
 std::string emitReduction(Task& task);
 std::string emitContraction(Task& task);
 std::string emitAttention(Task& task);

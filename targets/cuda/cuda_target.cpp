@@ -223,6 +223,7 @@ class CudaTarget final : public codegen::Target {
   std::vector<gpu::Plan> plansFor(const gpu::Fusion& fusion) const {
     mlir::Operation* hero = fusion.hero();
     if (!hero) return {gpu::planMap(fusion)};
+    if (ir::worksOnLines(hero)) return {gpu::planLines(fusion)};
     if (!gpu::arithmeticOf(hero)) return {gpu::planReduction(fusion, architecture_.hardware)};
     return (mlir::isa<ir::AttentionOp>(hero) ? planAttention : planProduct)(fusion, architecture_.hardware);
   }

@@ -1,4 +1,4 @@
 planish_component(
   gpu MLIR
-  SOURCES operands.cpp plan.cpp product_schedule.cpp sweeps.cpp tile_finisher.cpp
+  SOURCES lines.cpp operands.cpp plan.cpp product_schedule.cpp sweeps.cpp tile_finisher.cpp
   USES planish_codegen)

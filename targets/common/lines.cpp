@@ -1,0 +1,172 @@
+#include "targets/common/lines.h"
+
+#include "planish/error.h"
+#include "targets/common/math.h"
+#include "targets/common/scalar_ops.h"
+
+namespace planish::codegen {
+namespace {
+
+const Expr& lengthOf(mlir::Value tensor) { return ir::shapeOf(tensor).back(); }
+
+struct Line {
+  Kernel& kernel;
+  const Coordinates& coordinates;
+  const Lanes& lanes;
+
+  Coordinates at(const Expr& position) const {
+    Coordinates all = coordinates;
+    all.push_back(position);
+    return all;
+  }
+  Val read(mlir::Value tensor, const Expr& position) const {
+    return Elements(kernel, lanes).read(tensor, at(position));
+  }
+  void write(const Expr& position, Val value) const { Elements(kernel, lanes).write(at(position), value); }
+  Val readBack(const Expr& position) const {
+    const ir::TensorType type = ir::typeOf(kernel.fusion().result());
+    return fromStorage(kernel.load(kernel.output(), type.layout().offset(at(position), type.shape()), lanes),
+                       type.storage());
+  }
+};
+
+Val sumOfLogarithms(Val a, Val b) {
+  // Equal infinities have no difference.
+  return select(a < b, b, a) + log1p(exp(-abs(select(equal(a, b), 0, a - b))));
+}
+
+void emitScan(const Line& line, ir::ScanOp scan) {
+  const DType dtype = ir::dtypeOf(scan);
+  const Val nothing =
+      identityOf(line.kernel, scan.getLogarithmic() ? ir::Reduction::maximum : scan.getReduction(), dtype);
+  line.kernel.fold(
+      lengthOf(scan), {nothing.spread(line.lanes.count)}, [&](const Expr& i, const Vals& before) {
+        const Val term = line.read(scan.getSource(), i).spread(line.lanes.count);
+        const Val total = scan.getLogarithmic() ? sumOfLogarithms(before[0], term)
+                                                : combine(scan.getReduction(), dtype, before[0], term);
+        Elements(line.kernel, line.lanes).finish(line.at(i), total);
+        return Vals{total};
+      });
+}
+
+void emitScatter(const Line& line, ir::ScatterOp scatter, const Sharer& sharer) {
+  Kernel& kernel = line.kernel;
+  const Expr& length = lengthOf(scatter);
+  kernel.forRange(kernel.value(sharer.number), kernel.value(length), kernel.value(sharer.count), [&](Val i) {
+    const Expr position = kernel.bind(i, length);
+    line.write(position, line.read(scatter.getSource(), position));
+  });
+  kernel.forEach(lengthOf(scatter.getUpdates()), [&](const Expr& i) {
+    const Expr position = kernel.bind(line.read(scatter.getPositions(), i), length);
+    const auto update = [&] {
+      Val value = line.read(scatter.getUpdates(), i).spread(line.lanes.count);
+      if (const auto reduction = scatter.getReduction())
+        value = combine(*reduction, ir::dtypeOf(scatter), line.readBack(position).spread(line.lanes.count),
+                        value);
+      line.write(position, value);
+    };
+    if (sharer.count == 1) return update();
+    kernel.ifThen(equal(kernel.value(mod(position, sharer.count)), kernel.value(sharer.number)), update);
+  });
+}
+
+// Keeps the best positions so far as a heap in the result's own memory, with the worst of them on top.
+class HeapSort {
+ public:
+  HeapSort(const Line& line, ir::SortOp sort)
+      : line_(line),
+        kernel_(line.kernel),
+        source_(sort.getSource()),
+        count_(lengthOf(sort)),
+        descends_(sort.getDescending()) {}
+
+  void emit() const {
+    const Val count = kernel_.value(count_);
+    const Val top = count.like(0);
+    // From the leaves up, so that a slot's children are filled before it.
+    kernel_.forRange(0, count, 1, [&](Val i) { sink(count - 1 - i, count - 1 - i, count); });
+    kernel_.forRange(count, kernel_.value(lengthOf(source_)), 1, [&](Val position) {
+      kernel_.ifThen(precedes(position, get(top)), [&] { sink(position, top, count); });
+    });
+    kernel_.forRange(1, count, 1, [&](Val i) {
+      const Val displaced = get(count - i);
+      set(count - i, get(top));
+      sink(displaced, top, count - i);
+    });
+  }
+
+ private:
+  Val get(Val slot) const { return convert(line_.readBack(kernel_.bind(slot, count_)), kernel_.indexType()); }
+  void set(Val slot, Val position) const {
+    line_.write(kernel_.bind(slot, count_), convert(position, kernel_.integerType(64)));
+  }
+
+  Val isLess(Val a, Val b) const {
+    const Val less = applyScalarOp(ir::ScalarOp::less, ir::dtypeOf(source_), {a, b});
+    return a.isFloat() ? less | (isNan(b) & ~isNan(a)) : less;
+  }
+
+  Val precedes(Val first, Val second) const {
+    Val a = line_.read(source_, kernel_.bind(first, lengthOf(source_)));
+    Val b = line_.read(source_, kernel_.bind(second, lengthOf(source_)));
+    if (descends_) std::swap(a, b);
+    return isLess(a, b) | (~isLess(b, a) & (first < second));
+  }
+
+  // Puts `position` into the slot `start` or one below it.
+  void sink(Val position, Val start, Val size) const {
+    const Vals end = kernel_.whileLoop(
+        {start, start < size / 2}, [](const Vals& state) { return state[1]; },
+        [&](const Vals& state) {
+          const Val left = state[0] * 2 + 1;
+          const Val right = min(left + 1, size - 1);
+          const Val worse = select(precedes(get(left), get(right)), right, left);
+          const Val rises = precedes(position, get(worse));
+          set(state[0], get(worse));
+          return Vals{select(rises, worse, state[0]), rises & (worse < size / 2)};
+        });
+    set(end[0], position);
+  }
+
+  const Line& line_;
+  Kernel& kernel_;
+  mlir::Value source_;
+  Expr count_;
+  bool descends_;
+};
+
+}  // namespace
+
+Shape Lines::shape() const {
+  const Shape& all = ir::shapeOf(hero_->getResult(0));
+  return {all.begin(), all.end() - 1};
+}
+
+Expr Lines::steps() const { return lengthOf(hero_->getOperand(0)) + lengthOf(hero_->getOperands().back()); }
+
+std::optional<int> Lines::laneAxis() const {
+  const ir::TensorType type = ir::typeOf(hero_->getResult(0));
+  std::vector<int> order = type.layout().order(type.rank());
+  std::erase_if(order, [&](int axis) { return type.shape()[axis] == 1; });
+  if (mlir::isa<ir::SortOp>(hero_) || order.empty() || order.back() == std::ssize(shape()))
+    return std::nullopt;
+  return order.back();
+}
+
+Expr Lines::mostSharers() const {
+  return mlir::isa<ir::ScatterOp>(hero_) ? lengthOf(hero_->getResult(0)) : 1;
+}
+
+std::string Lines::description() const {
+  return toText(hero_->getName().stripDialect().str(), " ", ir::str(ir::shapeOf(hero_->getResult(0))));
+}
+
+void Lines::emit(Kernel& kernel, const Coordinates& line, const Lanes& lanes, const Sharer& sharer) const {
+  const Line one{kernel, line, lanes};
+  llvm::TypeSwitch<mlir::Operation*>(hero_)
+      .Case([&](ir::ScanOp scan) { emitScan(one, scan); })
+      .Case([&](ir::ScatterOp scatter) { emitScatter(one, scatter, sharer); })
+      .Case([&](ir::SortOp sort) { HeapSort(one, sort).emit(); });
+}
+
+}  // namespace planish::codegen
