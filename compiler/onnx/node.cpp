@@ -122,6 +122,13 @@ int64_t Node::integer(std::string_view name, std::optional<int64_t> fallback) co
   return fallback && !has(name) ? *fallback : attribute(name, AttributeProto::INT).i();
 }
 
+bool Node::flag(std::string_view name, bool fallback) const {
+  const int64_t value = integer(name, fallback);
+  // Engines disagree on what other numbers mean.
+  if (value != 0 && value != 1) fail("attribute '", name, "' must be 0 or 1, not ", value);
+  return value == 1;
+}
+
 double Node::real(std::string_view name, std::optional<double> fallback) const {
   return fallback && !has(name) ? *fallback : attribute(name, AttributeProto::FLOAT).f();
 }

@@ -86,7 +86,7 @@ class Node {
 
   bool has(std::string_view name) const { return source_.attributes.contains(name); }
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
-  bool flag(std::string_view name, bool fallback = false) const { return integer(name, fallback) != 0; }
+  bool flag(std::string_view name, bool fallback = false) const;
   double real(std::string_view name, std::optional<double> fallback = {}) const;
   std::string text(std::string_view name) const;
   // One of `allowed`, whose first is the default.

@@ -110,6 +110,7 @@ WRONG_NODES = {
     "it has no output 1": lambda op, x: op.Relu(x, outputs=2),
     "attribute 'alhpa' is not supported": lambda op, x: op.Elu(x, alhpa=1.0),
     "attribute 'alpha' has the type INT, not FLOAT": lambda op, x: op.Elu(x, alpha=1),
+    "attribute 'keepdims' must be 0 or 1": lambda op, x: op.ReduceSum(x, keepdims=2),
     "attribute 'axis' is missing": lambda op, x: op.Concat(x, x),
     "must be one of constant, reflect": lambda op, x: op.Pad(x, [0, 1, 0, 1], mode="mirror"),
     "axis 2 is out of range": lambda op, x: op.Softmax(x, axis=2),

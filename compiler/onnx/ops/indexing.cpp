@@ -186,7 +186,9 @@ Results importOneHot(const Node& node) {
 Results importReverseSequence(const Node& node) {
   const Value x = node.input(0, 2);
   const int time = x.axis(node.integer("time_axis", 0));
-  const Value lengths = alongAxis(node.input(1), x, node.integer("batch_axis", 1));
+  const int batch = x.axis(node.integer("batch_axis", 1));
+  if (batch == time) node.fail("its batch axis is also its time axis");
+  const Value lengths = alongAxis(node.input(1), x, batch);
   const Value steps = positionsAlong(x, time);
   const Value source = where(less(steps, lengths), lengths - 1 - steps, steps);
   return gather(x, x.shape(), [](const Coordinates& at) { return at; }, {source}, {time});

@@ -8,7 +8,7 @@ namespace {
 
 Results importGemm(const Node& node) {
   const auto operand = [&](Value x, const char* transposed) {
-    return node.flag(transposed) && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
+    return node.integer(transposed, 0) != 0 && x.rank() > 1 ? moveAxis(x, -1, -2) : x;
   };
   const Value a = node.opset() < 29 ? node.input(0, 2, 2) : node.input(0, 1);
   Value y = matmul(operand(a, "transA"), operand(node.input(1, 2, 2), "transB"));

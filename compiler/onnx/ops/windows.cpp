@@ -289,11 +289,12 @@ Value convolve(const Node& node, Value x, Value filter) {
 Operators windowOperators() {
   return {
       {"AveragePool", 7, 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
-       importAveragePool},
+       importAveragePool, "The divisor never counts what `ceil_mode` adds beyond the padding"},
       {"CausalConvWithState", 27, 4, "activation dilation", importCausalConv},
       {"Conv", 1, 3, kConvolutionAttributes, importConv},
       {"ConvTranspose", 1, 3,
-       "auto_pad dilations group kernel_shape output_padding output_shape pads strides", importConvTranspose},
+       "auto_pad dilations group kernel_shape output_padding output_shape pads strides", importConvTranspose,
+       "An infinite weight may give NaN anywhere in its channel"},
       {"GlobalAveragePool", 1, 1, "",
        [](const Node& node) -> Results { return mean(node.input(0), spatialAxes(node), true); }},
       {"GlobalLpPool", 2, 1, "p", importGlobalLpPool},
