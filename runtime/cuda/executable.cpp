@@ -30,8 +30,10 @@ Function prepareFunction(Module module, const format::KernelT& kernel) try {
   api().moduleGetFunction(&function, module, kernel.symbol.c_str());
   api().functionSetAttribute(function, FunctionAttribute::maxDynamicSharedBytes,
                              static_cast<int>(kernel.shared_bytes));
-  // A multiprocessor must be idle to change how it divides its memory, which would keep kernels from overlapping.
-  if (kernel.launches_early && !getenv("NOCARVE")) api().functionSetAttribute(function, FunctionAttribute::preferredSharedPercent, 100);
+  // A multiprocessor must be idle to change how it divides its memory, which would keep kernels from
+  // overlapping.
+  if (kernel.launches_early)
+    api().functionSetAttribute(function, FunctionAttribute::preferredSharedPercent, 100);
   if (kernel.cluster > kMaxPortableCluster)
     api().functionSetAttribute(function, FunctionAttribute::nonPortableClusterSizeAllowed, 1);
   return function;

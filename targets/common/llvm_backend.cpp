@@ -73,12 +73,12 @@ std::unique_ptr<llvm::TargetMachine> makeTargetMachine(const Machine& machine) {
       target->createTargetMachine(triple, machine.processor, machine.features, {}, llvm::Reloc::PIC_));
 }
 
-void optimize(llvm::Module& module, llvm::TargetMachine& machine) {
+void optimize(llvm::Module& module, llvm::TargetMachine& machine, const char* pipeline) {
   const std::unique_ptr<LLVMOpaquePassBuilderOptions, void (*)(LLVMPassBuilderOptionsRef)> options(
       LLVMCreatePassBuilderOptions(), LLVMDisposePassBuilderOptions);
   // The C interface spares this file the pass builder's headers, which take long to compile.
   llvm::cantFail(llvm::unwrap(LLVMRunPasses(
-      llvm::wrap(&module), kPipeline, reinterpret_cast<LLVMTargetMachineRef>(&machine), options.get())));
+      llvm::wrap(&module), pipeline, reinterpret_cast<LLVMTargetMachineRef>(&machine), options.get())));
 }
 
 }  // namespace
@@ -117,7 +117,8 @@ std::string compileModule(mlir::ModuleOp module, const Machine& machine, CodeFor
   translated->setTargetTriple(target->getTargetTriple());
   translated->setDataLayout(target->createDataLayout());
   if (machine.prepare) machine.prepare(*translated);
-  optimize(*translated, *target);
+  optimize(*translated, *target, kPipeline);
+  if (machine.wantsScalars) optimize(*translated, *target, "function(scalarizer,early-cse,adce)");
 
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);

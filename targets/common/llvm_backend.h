@@ -29,6 +29,8 @@ struct Machine {
   std::string features;  // "+avx2,+fma"
   // Sets what only LLVM's own IR can say, before it is optimised.
   std::function<void(llvm::Module&)> prepare;
+  // Leaves vectors only in loads and stores. ptxas 13.0 miscompiles sums of packed 16-bit integers.
+  bool wantsScalars = false;
 };
 
 enum class CodeForm : uint8_t { object, assembly };

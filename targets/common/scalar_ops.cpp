@@ -53,7 +53,9 @@ Val shift(bool left, DType dtype, Val x, Val amount) {
   const Val inRange = lessUnsigned(amount, x.bits());
   const Val safe = select(inRange, amount, x.bits() - 1);
   if (!left && isSignedInteger(dtype)) return x >> safe;
-  return select(inRange, left ? x << safe : shiftRightUnsigned(x, safe), 0);
+  // LLVM would leave a choice of the result to PTX, whose shifts see only 32 bits of the amount.
+  const Val kept = select(inRange, x, 0);
+  return left ? kept << safe : shiftRightUnsigned(kept, safe);
 }
 
 // Rounds to odd, so that rounding again to half precision gives what rounding once would.

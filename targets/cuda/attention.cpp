@@ -66,16 +66,14 @@ AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, cons
     schedule.keyWarps = kMostWarps / schedule.queryWarps;
     schedule.residency = {hardware.launchesEarly && schedule.width <= 64 ? 2 : 1, true};
   } else {
-    schedule.queryWarps = divideUp(tiles, divideUp(tiles, 4));
+    schedule.queryWarps = divideUp(tiles, divideUp(tiles, knob("QW", 4)));
+    if (schedule.width <= 64 && schedule.elementBytes == 2)
+      schedule.residency.blocks = knob("AR", 16) / schedule.queryWarps;
   }
   // As few steps as registers allow, and equal ones.
   const int64_t mostKeys = schedule.elementBytes == 2 ? 64 : 32;
   const int64_t steps = divideUp(typicalKeys, mostKeys * schedule.keyWarps);
   schedule.warpKeys = 16 * divideUp(typicalKeys, 16 * steps * schedule.keyWarps);
-  schedule.queryWarps = knob("QW", schedule.queryWarps);
-  if (knob("AR", 0)) schedule.residency.blocks = knob("AR", 0);
-  schedule.keyWarps = knob("KW", schedule.keyWarps);
-  schedule.warpKeys = knob("WK", schedule.warpKeys);
   while (true) {
     schedule.buffers = ir::provablyAtMost(keys, schedule.keys()) ? 1 : 2;
     if (schedule.sharedBytes() <=
@@ -136,7 +134,6 @@ class AttentionEmitter {
       const Vals bias = biasAt(firstKey);
       awaitCopies(kernel_);
       kernel_.barrier();
-      kernel_.mark(4);
       kernel_.when(steps - step - 2, [&] {
         Copies next;
         addKeyCopies(next, kernel_.value(step + 1));
@@ -149,10 +146,8 @@ class AttentionEmitter {
     });
     awaitCopies(kernel_);
     kernel_.barrier();
-    kernel_.mark(5);
     stage(state);
     kernel_.barrier();
-    kernel_.mark(6);
     finisher.finish([&](Val row, Val column, int lanes) { return joinWarps(row, column, lanes); });
   }
 
@@ -303,10 +298,18 @@ class AttentionEmitter {
       for (int i = 0; i < 4; ++i)
         registers.push_back(schedule_.elementBytes == 2 ? packPair(arithmetic_, own[2 * i], own[2 * i + 1])
                                                         : bitcast(own[i % 2 * 2 + i / 2], thread_.type()));
-      const Fragment left(arithmetic_, registers);
-      for (int column = 0; column < schedule_.width; column += 16)
-        multiplyTwoTiles(left, valueFragments(tile, key * pitch + column * schedule_.elementBytes),
-                         sums.subspan(column / 2));
+      std::vector<Fragment> parts{{arithmetic_, registers}};
+      // Only a precision that the user lowered may round the weights: a model in half precision does not
+      // store them.
+      if (isHalf(ir::dtypeOf(op_))) {
+        for (int i = 0; i < 4; ++i)
+          registers[i] = packRemainders(arithmetic_, registers[i], own[2 * i], own[2 * i + 1]);
+        parts.emplace_back(arithmetic_, registers);
+      }
+      for (int column = 0; column < schedule_.width; column += 16) {
+        const Vals values = valueFragments(tile, key * pitch + column * schedule_.elementBytes);
+        for (const Fragment& part : parts) multiplyTwoTiles(part, values, sums.subspan(column / 2));
+      }
     }
   }
 

@@ -74,14 +74,13 @@ class PtxKernel final : public gpu::BlockKernel {
                {word.type()})[0];
   }
   void awaitInputs() override {
-    if (launchesEarly_) ptx(*this, "griddepcontrol.wait;");
-    if (launchesEarly_ && gpu::knob("LATE", 2) >= 1 && !(gpu::knob("LATE", 2) == 3 && inLoader))
-      ptx(*this, "griddepcontrol.launch_dependents;");
+    // The next kernel may start once the one before this has left the GPU.
+    if (launchesEarly_) ptx(*this, "griddepcontrol.wait; griddepcontrol.launch_dependents;");
     mark(3);
   }
   // KNOB{
   Val slot;
-  void mark(int i) override {
+  void mark(int i) {
     if (!getenv("TRACE")) return;
     if (i == 0) {
       slot = ptx(*this,
@@ -129,7 +128,7 @@ struct Claim {
 // shared memory and registers in turn, so that there is still room for one block of the next kernel.
 Claim claimOf(const gpu::Fusion& fusion, const gpu::Plan& plan, const gpu::Hardware& hardware) {
   Claim claim{plan.sharedBytes, gpu::registersEach(plan.threads, plan.residency)};
-  if (!plan.residency.isOneWave || !hardware.canClaimRegisters || !gpu::knob("CLAIM", 1)) return claim;
+  if (!plan.residency.isOneWave || !hardware.canClaimRegisters) return claim;
 
   const bool hasWholeGroups = plan.threads % (4 * gpu::kWarp) == 0 && plan.threads > 4 * gpu::kWarp;
   if (plan.residency.blocks > 1 && hasWholeGroups && fusion.hero()->hasAttr(kOddTurnAttribute)) {
@@ -162,9 +161,7 @@ void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& 
 
 class CudaTarget final : public codegen::Target {
  public:
-  explicit CudaTarget(const Architecture& architecture) : architecture_(architecture) {
-    if (!gpu::knob("EARLY", 1)) architecture_.hardware.launchesEarly = false;
-  }
+  explicit CudaTarget(const Architecture& architecture) : architecture_(architecture) {}
 
   codegen::Requirements requirements() const override {
     return {.device = codegen::Requirements::Device::cuda,
@@ -210,7 +207,8 @@ class CudaTarget final : public codegen::Target {
                      claimOf(fusion, plan, architecture_.hardware));
     };
     compiled.code = codegen::compileModule(
-        *module, {"nvptx64-nvidia-cuda", architecture_.processor, architecture_.ptxVersion, markKernels},
+        *module,
+        {"nvptx64-nvidia-cuda", architecture_.processor, architecture_.ptxVersion, markKernels, true},
         codegen::CodeForm::assembly);
     if (wantsListing) compiled.listing = compiled.code;
     return compiled;
@@ -240,16 +238,14 @@ class CudaTarget final : public codegen::Target {
 
   void define(mlir::ModuleOp module, const std::string& symbol, const gpu::Fusion& fusion,
               const gpu::Plan& plan) const {
-    const bool launchesEarly = architecture_.hardware.launchesEarly;
-    PtxKernel kernel(fusion, plan.indexBits, launchesEarly);
+    PtxKernel kernel(fusion, plan.indexBits, architecture_.hardware.launchesEarly);
     const size_t buffers = fusion.body().getNumArguments() + 1;
     const std::vector parameters(buffers + 2, kernel.pointerType(kGlobalSpace));
     codegen::defineFunction(kernel, module, symbol, parameters, [&](const Vals& arguments) {
       if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
         ptx(kernel, toText("setmaxnreg.dec.sync.aligned.u32 ", claim.registers, ";"));
       kernel.mark(0);
-      if (launchesEarly && (!gpu::knob("LATE", 2) || (gpu::knob("LATE", 2) >= 2 && plan.sharedBytes == 0)))
-        ptx(kernel, "griddepcontrol.launch_dependents;");
+
       kernel.begin({.buffers = {arguments.begin(), arguments.begin() + buffers},
                     .sizes = arguments[buffers],
                     .status = arguments[buffers + 1],

@@ -40,9 +40,9 @@ Vals multiplyOnce(Arithmetic arithmetic, const Vals& left, const Vals& right, co
   Vals arguments = left;
   llvm::append_range(arguments, right);
   llvm::append_range(arguments, sums);
-  const std::string text = llvm::formatv("mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {5};",
-                                         2 * chunkElements(arithmetic), nameOf(arithmetic), operandList(0, 4),
-                                         operandList(4, 4), operandList(8, 2), operandList(10, 4));
+  const std::string text = llvm::formatv(
+      "mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {5};", 2 * chunkElements(arithmetic),
+      nameOf(arithmetic), operandList(0, 4), operandList(4, 4), operandList(8, 2), operandList(10, 4));
   return emit(code, text, arguments, Types(4, code.f32Type()), false);
 }
 
@@ -56,15 +56,17 @@ Val describe(Val address, int64_t alongDepth, bool isSwizzled) {
 // Several wgmma instructions in one piece of assembly, so that nothing touches their sums in between.
 class GroupProducts {
  public:
-  GroupProducts(Arithmetic arithmetic, const Vals& sums) : arithmetic_(arithmetic), count_(sums.size()), arguments_(sums) {}
+  GroupProducts(Arithmetic arithmetic, const Vals& sums)
+      : arithmetic_(arithmetic), count_(sums.size()), arguments_(sums) {}
 
   // `left` is a description or four registers.
   void add(const Vals& left, Val right, int chunk, bool keepsSums = true) {
     const size_t next = count_ + arguments_.size();
-    text_ += llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, ${5}, {6}, 1, 1{7};\n", 2 * count_,
-                           2 * chunkElements(arithmetic_), nameOf(arithmetic_), operandList(0, count_),
-                           left.size() == 1 ? toText("$", next) : operandList(next, left.size()), next + left.size(),
-                           keepsSums ? 1 : 0, isHalf(storageOf(arithmetic_)) ? ", 0, 0" : "");
+    text_ +=
+        llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, ${5}, {6}, 1, 1{7};\n",
+                      2 * count_, 2 * chunkElements(arithmetic_), nameOf(arithmetic_), operandList(0, count_),
+                      left.size() == 1 ? toText("$", next) : operandList(next, left.size()),
+                      next + left.size(), keepsSums ? 1 : 0, isHalf(storageOf(arithmetic_)) ? ", 0, 0" : "");
     llvm::append_range(arguments_, left);
     arguments_.push_back(describe(right, gpu::kPackedColumns, false) + chunk * gpu::kPackedColumns);
   }
@@ -93,6 +95,8 @@ Val sharedAddress(const Pointer& pointer) {
   return code.make<mlir::LLVM::PtrToIntOp>(code.integerType(32), pointer.address().mlir());
 }
 
+void meetWarp(Code& code) { ptx(code, "bar.warp.sync -1;"); }
+
 void startCopy(Val to, const gpu::Chunk& from) {
   ptx(to.code(), "cp.async.cg.shared.global [$0], [$1], 16, $2;",
       {to, from.address.address(), select(from.exists, to.like(gpu::kChunkBytes), 0)});
@@ -100,9 +104,7 @@ void startCopy(Val to, const gpu::Chunk& from) {
 
 void awaitCopies(Code& code) { ptx(code, "cp.async.wait_all;"); }
 
-void prefetchToCache(const Pointer& from, Val bytes) {
-  ptx(bytes.code(), "cp.async.bulk.prefetch.L2.global [$0], $1;", {from.address(), bytes});
-}
+void publishSharedWrites(Code& code) { ptx(code, "fence.proxy.async.shared::cta;"); }
 
 void Barrier::initialize(int arrivals) const {
   ptx(address_.code(), "mbarrier.init.shared.b64 [$0], $1;", {address_, address_.like(arrivals)});
@@ -127,7 +129,8 @@ void Barrier::startSending(Val rank, Val to, Val from, int bytes) const {
   const auto remote = [&](Val address) {
     return emit(to.code(), "mapa.shared::cluster.u32 $0, $1, $2;", {address, rank}, {to.type()}, false)[0];
   };
-  ptx(to.code(), "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];",
+  ptx(to.code(),
+      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];",
       {remote(to), from, to.like(bytes), remote(address_)});
 }
 
@@ -147,8 +150,15 @@ Vals loadMatrices(Val address, bool transposed) {
 
 Val packPair(Arithmetic arithmetic, Val first, Val second) {
   Code& code = first.code();
-  return emit(code, "cvt.rn." + nameOf(arithmetic) + "x2.f32 $0, $2, $1;", {first, second}, {code.integerType(32)},
-              false)[0];
+  return emit(code, "cvt.rn." + nameOf(arithmetic) + "x2.f32 $0, $2, $1;", {first, second},
+              {code.integerType(32)}, false)[0];
+}
+
+Val packRemainders(Arithmetic arithmetic, Val pair, Val first, Val second) {
+  Code& code = pair.code();
+  const Val packed = convert(reinterpret(pair, Code::vectorType(code.storageType(storageOf(arithmetic)), 2)),
+                             code.f32Type());
+  return packPair(arithmetic, first - packed[0], second - packed[1]);
 }
 
 Val lowPart(Val bits) {
@@ -156,7 +166,8 @@ Val lowPart(Val bits) {
   return bitcast(real(bits) - real(bits & ~kDroppedBits), bits.elementType()) + (kDroppedBits + 1) / 2;
 }
 
-Fragment::Fragment(Arithmetic arithmetic, std::span<const Val> registers) : high(registers.begin(), registers.end()) {
+Fragment::Fragment(Arithmetic arithmetic, std::span<const Val> registers)
+    : high(registers.begin(), registers.end()) {
   for (Val& bits : high) {
     Code& code = bits.code();
     if (arithmetic == Arithmetic::splitTf32) low.push_back(lowPart(bits));
@@ -197,7 +208,8 @@ Vals startSplitGroupProduct(std::span<const Fragment> left, Val right, Val lowRi
 
 Vals awaitGroupProducts(const Vals& sums, int pending) {
   Code& code = sums[0].code();
-  return emit(code, "wgmma.wait_group.sync.aligned " + std::to_string(pending) + ";", sums, Types(sums.size(), code.f32Type()), true, true);
+  return emit(code, "wgmma.wait_group.sync.aligned " + std::to_string(pending) + ";", sums,
+              Types(sums.size(), code.f32Type()), true, true);
 }
 
 }  // namespace planish::cuda

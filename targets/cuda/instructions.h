@@ -11,17 +11,25 @@ using codegen::Val;
 using codegen::Vals;
 using gpu::Arithmetic;
 
-// Writes `text`, with $0, $1, ... for the results and then for the arguments. It stays in order with all accesses
-// to memory.
-Vals ptx(Code& code, const std::string& text, const Vals& arguments = {}, llvm::ArrayRef<mlir::Type> results = {});
+// Writes `text`, with $0, $1, ... for the results and then for the arguments. It stays in order with all
+// accesses to memory.
+Vals ptx(Code& code, const std::string& text, const Vals& arguments = {},
+         llvm::ArrayRef<mlir::Type> results = {});
 
 Val sharedAddress(const Pointer& pointer);
+void meetWarp(Code& code);
 
 // ---- Copies from global to shared memory that go on in the background
 
 void startCopy(Val to, const gpu::Chunk& from);
 void awaitCopies(Code& code);
-void prefetchToCache(const Pointer& from, Val bytes);
+// Lets bulk copies and group products see what this thread has stored in shared memory, after a barrier.
+void publishSharedWrites(Code& code);
+// Numbers a block's threads with the first lane of each warp first, since a warp starts one bulk copy at a
+// time.
+inline Val spreadOverWarps(Val thread, int threads) {
+  return (thread & (gpu::kWarp - 1)) * (threads / gpu::kWarp) + (thread >> 5);
+}
 
 // A barrier in shared memory. A phase ends when all have arrived, and all bytes that were announced have too.
 class Barrier {
@@ -47,8 +55,8 @@ class Barrier {
 
 // ---- Tensor cores
 //
-// A warp holds a 16x8 tile of sums as four floats in each thread: with g = lane / 4 and t = lane % 4, those at
-// (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). One instruction takes two chunks along K.
+// A warp holds a 16x8 tile of sums as four floats in each thread: with g = lane / 4 and t = lane % 4, those
+// at (g, 2t), (g, 2t + 1), (g + 8, 2t) and (g + 8, 2t + 1). One instruction takes two chunks along K.
 
 // Four matrices of 8 chunks. Each lane gives the address of chunk `lane % 8` of matrix `lane / 8`.
 Vals loadMatrices(Val address, bool transposed = false);
@@ -57,6 +65,9 @@ Val packPair(Arithmetic arithmetic, Val first, Val second);
 
 // What is left of float32 `bits` once tensor cores have cut them to tf32, ready to be cut likewise.
 Val lowPart(Val bits);
+
+// What is left of two floats beyond the `pair` that they were packed as.
+Val packRemainders(Arithmetic arithmetic, Val pair, Val first, Val second);
 
 // A warp's part of an operand: four registers on the left, two on the right.
 struct Fragment {

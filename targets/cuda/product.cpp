@@ -1,9 +1,9 @@
-// A contraction on tensor cores. Loading warps fill a ring of steps in shared memory and multiplying warps
-// empty it. The sums then pass through shared memory, where those of a cluster's blocks meet, to the
-// epilogue.
+// A contraction on tensor cores. The sums pass through shared memory, where those of a cluster's blocks meet,
+// on their way to the epilogue.
+#include <deque>
+
 #include "targets/cuda/emitters.h"
-#include "targets/cuda/instructions.h"
-#include "targets/gpu/product_schedule.h"
+#include "targets/cuda/operand_ring.h"
 #include "targets/gpu/tile_finisher.h"
 
 namespace planish::cuda {
@@ -11,9 +11,9 @@ namespace {
 
 using namespace gpu;
 
-// Columns are innermost, so that blocks that run together share rows of the left side.
-Shape gridOf(const Shape& result, const ProductSchedule& schedule) {
-  return {result[0], ceilDiv(result[1], schedule.rows), ceilDiv(result[2], schedule.columns), schedule.split};
+Expr blocksFor(const Shape& result, const ProductSchedule& schedule, const Hardware& hardware) {
+  const Expr tiles = ir::product(tileGridOf(result, schedule));
+  return schedule.isPersistent ? min(tiles, hardware.multiprocessors * schedule.residency.blocks) : tiles;
 }
 
 class ProductEmitter {
@@ -22,234 +22,142 @@ class ProductEmitter {
       : kernel_(kernel),
         schedule_(schedule),
         hardware_(hardware),
-        op_(mlir::cast<ir::ContractionOp>(kernel.fusion().hero())),
-        arithmetic_(*arithmeticOf(op_)),
-        shape_(ir::shapeOf(op_)),
-        chunks_(ceilDiv(ir::shapeOf(op_.getLhs())[2], chunkElements(arithmetic_))),
-        steps_(ceilDiv(chunks_, kStepChunks)),
+        arithmetic_(*arithmeticOf(kernel.fusion().hero())),
+        ring_(kernel, schedule, hardware),
         thread_(kernel.thread()),
-        ring_(sharedAddress(kernel.shared(kernel.f32Type(), 0))),
-        filled_(ring_ + schedule.barrierOffset()),
-        emptied_(filled_[kernel.i32(schedule.stages)]),
-        gathered_(filled_[kernel.i32(2 * schedule.stages)]),
-        held_(filled_[kernel.i32(2 * schedule.stages + 1)]) {
-    const Shape grid = gridOf(shape_, schedule);
-    const Coordinates block = ir::delinearize(kernel.bind(kernel.block(), ir::product(grid)), grid);
-    batch_ = kernel.bind(kernel.value(block[0]), grid[0]);
-    firstRow_ = kernel.value(block[1]) * schedule.rows;
-    firstColumn_ = kernel.bind(kernel.value(block[2]), grid[2]) * schedule.columns;
-    rank_ = narrow(kernel.value(block[3]));
-    const Expr each = ceilDiv(steps_, schedule.split);
-    firstStep_ = kernel.value(block[3] * each);
-    ownSteps_ = narrow(
-        kernel.value(each * schedule.split == steps_ ? each : max(min(each, steps_ - block[3] * each), 0)));
-    wraps_ = !ir::provablyAtMost(each, schedule.stages);
-    const Expr packedColumns = roundUp(shape_[2], kPackedColumns);
-    rightBytes_ = narrow(kernel.value(min(packedColumns - firstColumn_, schedule.columns))) * kStepBytes;
-  }
+        // Read from one lane, so that ptxas knows that a warp agrees on it.
+        warp_(ptx(kernel, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {thread_ >> 5}, {thread_.type()})[0]),
+        multiplies_(warp_ < schedule.multiplyingWarps()),
+        loader_(thread_ - schedule.multiplyingWarps() * kWarp),
+        start_(sharedAddress(kernel.shared(kernel.f32Type(), 0))),
+        gathered_(start_ + schedule.clusterBarrierOffset()) {}
 
-  void emit() {
-    const Val firstFinished = rank_ * schedule_.finishedRows();
-    const Val finishedRows = min(schedule_.rows - firstFinished, schedule_.finishedRows());
+  // All of the block's threads finish its tile.
+  void emitOneTile() {
+    const TilePart& part = ring_.turnTo(kernel_.block(), kernel_.i32(0));
     prepareBarriers();
-    const Val firstRow = firstRow_ + kernel_.index(firstFinished);
+    const Val firstFinished = part.rank * schedule_.finishedRows();
+    const Val firstRow = part.firstRow + kernel_.index(firstFinished);
+    const Val endRow = min(firstRow + schedule_.finishedRows(), part.firstRow + schedule_.rows);
     TileFinisher finisher(kernel_,
-                          {{batch_},
+                          {{part.batch},
                            firstRow,
-                           firstRow + kernel_.index(finishedRows),
-                           kernel_.value(firstColumn_),
+                           endRow,
+                           kernel_.value(part.firstColumn),
                            schedule_.finishedRows(),
                            schedule_.columns},
                           thread_, schedule_.threads());
     finisher.preload(Inputs::constants);
-
-    // Read from one lane, so that ptxas knows that a warp agrees on it.
-    const Val warp =
-        ptx(kernel_, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {thread_ >> 5}, {thread_.type()})[0];
-    const Val multiplies = warp < schedule_.multiplyingWarps();
-    kernel_.ifThen(~multiplies, [&] { load(thread_ - schedule_.multiplyingWarps() * kWarp); });
+    kernel_.ifThen(~multiplies_, [&] { ring_.load(loader_); });
     kernel_.awaitInputs();
     finisher.preload(Inputs::others);
-    kernel_.ifThen(multiplies, [&] { stage(warp, multiply(warp)); });
 
+    const int pitch = stagingPitch(schedule_.columns);
+    kernel_.ifThen(multiplies_, [&] {
+      const Vals sums = multiply();
+      // The sums take the operands' place, once no warp reads those.
+      meetMultipliers();
+      stage(sums, schedule_.warpColumns, staged(0, firstRowOf() * pitch + firstColumnOf(), 2), pitch);
+      if (schedule_.split > 1) publishSharedWrites(kernel_);
+    });
     kernel_.barrier();
-    if (schedule_.split > 1) exchangeParts(warp);
-    kernel_.mark(6);
+    if (schedule_.split > 1) exchangeParts(part.rank);
     finisher.finish([&](Val row, Val column, int lanes) {
-      const auto at = [&](int offset, Val stagedRow) {
-        return kernel_.shared(kernel_.f32Type(), offset)
-            .advance(stagedRow * pitch() + column, lanes)
-            .load(lanes);
-      };
-      Val sum = at(0, firstFinished + row);
-      for (int part = 0; part < schedule_.split - 1; ++part)
-        sum = sum + at(schedule_.receivedOffset() + part * schedule_.partBytes(), row);
+      Val sum = staged(0, (firstFinished + row) * pitch + column, lanes).load(lanes);
+      for (int other = 0; other < schedule_.split - 1; ++other)
+        sum = sum +
+              staged(schedule_.receivedOffset() + other * schedule_.partBytes(), row * pitch + column, lanes)
+                  .load(lanes);
       return sum;
     });
     // A block must stay until the others have what it sent.
     if (schedule_.split > 1) ptx(kernel_, "barrier.cluster.wait.aligned;");
   }
 
+  // The loading warps run ahead into the next tile while each multiplying warp finishes its own rows.
+  void emitManyTiles() {
+    const Shape& shape = ir::shapeOf(kernel_.fusion().hero()->getResult(0));
+    const auto forEachTile = [&](const std::function<void(const TilePart&)>& body) {
+      const Val tiles = kernel_.value(ir::product(tileGridOf(shape, schedule_)));
+      const int stride = hardware_.multiprocessors * schedule_.residency.blocks;
+      kernel_.forRange(kernel_.index(kernel_.block()), tiles, stride, {kernel_.i32(0)},
+                       [&](Val tile, const Vals& earlier) {
+                         body(ring_.turnTo(tile, earlier[0]));
+                         return Vals{earlier[0] + 1};
+                       });
+    };
+    prepareBarriers();
+    kernel_.ifThen(
+        multiplies_,
+        [&] {
+          kernel_.awaitInputs();
+          forEachTile([&](const TilePart& part) { multiplyAndFinishInWarp(part); });
+        },
+        [&] {
+          forEachTile([&](const TilePart&) { ring_.load(loader_); });
+          awaitCopies(kernel_);
+        });
+  }
+
  private:
-  Val narrow(Val index) { return convert(index, kernel_.integerType(32)); }
-  int pitch() const { return stagingPitch(schedule_.columns); }
-  Val leftTile(Val slot) const { return ring_ + slot * (schedule_.rows * kStepBytes); }
-  Val rightTile(Val step) const {
-    return ring_ + schedule_.rightOffset() +
-           (holdsRight() ? step : slotOf(step)) * (schedule_.columns * kStepBytes);
-  }
-  bool holdsRight() const { return schedule_.heldSteps > 0; }
-  Val isFirstLane() const { return equal(thread_ & (kWarp - 1), 0); }
-  Val slotOf(Val step) const { return wraps_ ? remainderUnsigned(step, schedule_.stages) : step; }
-  Val lapOf(Val step) const { return wraps_ ? divideUnsigned(step, schedule_.stages) : step.like(0); }
-  void await(const Barrier& barrier, Val phase) const { barrier.await(phase, hardware_.hasBulkCopies); }
-  bool hasConstantRight() { return kernel_.fusion().isConstant(ir::operandRoot(op_.getRhs())); }
-  bool copiesRightAhead() { return hardware_.hasBulkCopies && hasConstantRight(); }
-
-  Pointer rightSource(Val step) {
-    const Expr depth =
-        kernel_.bind(firstStep_ + kernel_.index(step), steps_) * kStepChunks * chunkElements(arithmetic_);
-    return chunkAt(kernel_, op_.getRhs(), {batch_, depth, firstColumn_}, {}).address;
+  Pointer staged(int byteOffset, Val position, int multipleOf) {
+    return kernel_.shared(kernel_.f32Type(), byteOffset).advance(position, multipleOf);
   }
 
-  // Weights do not depend on the kernel before this one, so their first steps are asked for right away.
   void prepareBarriers() {
     kernel_.ifThen(equal(thread_, 0), [&] {
-      for (int slot = 0; slot < schedule_.stages; ++slot) {
-        filled_[kernel_.i32(slot)].initialize(schedule_.loadingThreads +
-                                              (hardware_.hasBulkCopies && !holdsRight() ? 1 : 0));
-        if (wraps_) emptied_[kernel_.i32(slot)].initialize(schedule_.multiplyingWarps());
-      }
-      if (holdsRight()) {
-        held_.initialize(1);
-        held_.arriveExpecting(rightBytes_ * ownSteps_);
-      }
       if (schedule_.split > 1) {
         gathered_.initialize(1);
         gathered_.arriveExpecting(kernel_.i32((schedule_.split - 1) * schedule_.partBytes()));
         ptx(kernel_, "fence.mbarrier_init.release.cluster;");
       }
-      if (hardware_.hasBulkCopies) ptx(kernel_, "fence.proxy.async.shared::cta;");
+      ring_.initialize();
     });
     kernel_.barrier();
-    if (copiesRightAhead()) {
-      const int ahead = std::max(schedule_.stages, schedule_.heldSteps);
-      // A warp starts one copy at a time.
-      const Val step = (thread_ & (kWarp - 1)) * (schedule_.threads() / kWarp) + (thread_ >> 5);
-      kernel_.ifThen(step < min(ownSteps_, ahead), [&] { startRightCopy(step); });
-      if (wraps_ && !holdsRight() && schedule_.residency.isOneWave && knob("L2", 1))
-        kernel_.ifThen((step + ahead < ownSteps_) & equal(firstRow_, 0),
-                       [&] { prefetchToCache(rightSource(step + ahead), rightBytes_); });
-    }
+    ring_.startWeights();
     if (schedule_.split > 1)
       ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;");
   }
 
-  void startRightCopy(Val step) {
-    const Barrier barrier = holdsRight() ? held_ : filled_[slotOf(step)];
-    if (!holdsRight()) barrier.arriveExpecting(rightBytes_);
-    barrier.startBulkCopy(rightTile(step), rightSource(step), rightBytes_);
+  Val firstRowOf() const {
+    return remainderUnsigned(warp_, schedule_.rows / schedule_.warpRows) * schedule_.warpRows;
   }
-
-  void load(Val loader) {
-    const int rowsAtOnce = schedule_.loadingThreads / kStepChunks;
-    const Val ownRow = divideUnsigned(loader, kStepChunks);
-    const Val ownChunk = loader & (kStepChunks - 1);
-    const Val place = ownRow * kStepBytes + (ownChunk ^ (ownRow & 7)) * kChunkBytes;
-    std::vector<std::pair<Expr, Val>> rows;
-    for (int first = 0; first < schedule_.rows; first += rowsAtOnce) {
-      const Val row = firstRow_ + kernel_.index(ownRow + first);
-      rows.emplace_back(kernel_.bind(row, shape_[1]), row < kernel_.value(shape_[1]));
-    }
-    kernel_.forRange(0, ownSteps_, 1, [&](Val step) {
-      const Val slot = slotOf(step);
-      const Val chunk = (firstStep_ + kernel_.index(step)) * kStepChunks + kernel_.index(ownChunk);
-      const Expr depth = kernel_.bind(chunk, chunks_) * chunkElements(arithmetic_);
-      std::vector<Chunk> sources;
-      for (auto [row, isReal] : rows) {
-        if (steps_ * kStepChunks != chunks_) isReal = isReal & (chunk < kernel_.value(chunks_));
-        sources.push_back(chunkAt(kernel_, op_.getLhs(), {batch_, row, depth}, isReal));
-      }
-      // The wait is inside the loop so that the addresses are worked out before it.
-      kernel_.inLoader = true;  // KNOB
-      kernel_.ifThen(equal(step, 0), [&] { kernel_.awaitInputs(); });
-      kernel_.inLoader = false;  // KNOB
-
-      if (wraps_) kernel_.ifThen(step >= schedule_.stages, [&] { await(emptied_[slot], lapOf(step) - 1); });
-      for (const auto [i, source] : llvm::enumerate(sources))
-        startCopy(leftTile(slot) + place + i * rowsAtOnce * kStepBytes, source);
-      loadRight(loader, step);
-      filled_[slot].arriveAfterCopies();
-    });
-  }
-
-  void loadRight(Val loader, Val step) {
-    if (!hardware_.hasBulkCopies) {
-      const Pointer source = rightSource(step);
-      for (int first = 0; first < schedule_.columns * kStepChunks; first += schedule_.loadingThreads) {
-        const Val chunk = loader + first;
-        startCopy(rightTile(step) + chunk * kChunkBytes,
-                  {source + chunk * chunkElements(arithmetic_), chunk * kChunkBytes < rightBytes_});
-      }
-    } else if ((wraps_ && !holdsRight()) || !copiesRightAhead()) {
-      kernel_.ifThen(equal(loader, 0) & (step >= (copiesRightAhead() ? schedule_.stages : 0)),
-                     [&] { startRightCopy(step); });
-    }
-  }
-
-  Val firstRowOf(Val warp) const {
-    return remainderUnsigned(warp, schedule_.rows / schedule_.warpRows) * schedule_.warpRows;
-  }
-  Val firstColumnOf(Val warp) const {
+  Val firstColumnOf() const {
     return schedule_.warpColumns == schedule_.columns
-               ? warp.like(0)
-               : divideUnsigned(warp, schedule_.rows / schedule_.warpRows) * schedule_.warpColumns;
+               ? warp_.like(0)
+               : divideUnsigned(warp_, schedule_.rows / schedule_.warpRows) * schedule_.warpColumns;
   }
 
   // The warp's sums, tile by tile along its rows.
-  Vals multiply(Val warp) {
-    if (holdsRight()) await(held_, kernel_.i32(0));
+  Vals multiply() {
     const Vals zeros(schedule_.warpRows * schedule_.warpColumns / kWarp, kernel_.f32(0));
-    if (schedule_.splitsInShared) return multiplySplitInGroups(warp, zeros);
-    if (schedule_.usesGroupProducts) return multiplyInGroups(warp, zeros);
-    return foldSteps(zeros, [&](Val step, Vals sums) {
-      multiplyInWarp(warp, step, sums);
-      ptx(kernel_, "bar.warp.sync -1;");
-      release(step);
+    if (schedule_.splitsInShared) return multiplySplitInGroups(zeros);
+    if (schedule_.usesGroupProducts) return multiplyInGroups(zeros);
+    return ring_.foldSteps(zeros, [&](Val step, Vals sums) {
+      multiplyInWarp(step, sums);
+      meetWarp(kernel_);
+      ring_.release(step);
       return sums;
     });
-  }
-
-  // `body` runs once a step's operands have arrived.
-  Vals foldSteps(const Vals& initial, const Code::LoopBody& body) {
-    return kernel_.forRange(0, ownSteps_, 1, initial, [&](Val step, const Vals& carried) {
-      await(filled_[slotOf(step)], lapOf(step));
-      if (getenv("TRACE")) kernel_.ifThen(equal(step, 0), [&] { kernel_.mark(4); });  // KNOB
-      return body(step, carried);
-    });
-  }
-
-  void release(Val step) {
-    if (wraps_) kernel_.ifThen(isFirstLane() & (step >= 0), [&] { emptied_[slotOf(step)].arrive(); });
   }
 
   void meetMultipliers() { ptx(kernel_, toText("bar.sync 1, ", schedule_.multiplyingWarps() * kWarp, ";")); }
 
-  Vals multiplyInGroups(Val warp, const Vals& zeros) {
+  Vals multiplyInGroups(const Vals& zeros) {
     const auto multiplyStep = [&](Val step, Vals sums) {
-      sums = startGroupProduct(arithmetic_, leftTile(slotOf(step)) + (warp >> 2) * (64 * kStepBytes),
-                               rightTile(step), sums);
-      if (wraps_) sums = awaitGroupProducts(sums, 1);
-      release(step - 1);
+      sums = startGroupProduct(arithmetic_, ring_.leftTile(step) + (warp_ >> 2) * (64 * kStepBytes),
+                               ring_.rightTile(step), sums);
+      if (ring_.wraps()) sums = awaitGroupProducts(sums, 1);
+      ring_.release(step - 1);
       return sums;
     };
-    return awaitGroupProducts(foldSteps(zeros, multiplyStep), 0);
+    return awaitGroupProducts(ring_.foldSteps(zeros, multiplyStep), 0);
   }
 
   // The left side is split in registers, and the right side in shared memory while the step before is
   // multiplied. Tensor cores round their sums toward zero, so they get only one step's, and the long sum is
   // kept outside them.
-  Vals multiplySplitInGroups(Val warp, const Vals& zeros) {
+  Vals multiplySplitInGroups(const Vals& zeros) {
     const auto count = std::ssize(zeros);
     const auto settle = [&](const Vals& both) {
       const Vals latest = awaitGroupProducts({both.begin() + count, both.end()}, 0);
@@ -258,17 +166,18 @@ class ProductEmitter {
       return std::pair(sums, latest);
     };
     const auto multiplyStep = [&](Val step, const Vals& both) {
-      const Val lowRight = ring_ + schedule_.lowPartsOffset() + (step & 1) * (schedule_.columns * kStepBytes);
-      splitRight(rightTile(step), lowRight);
+      const Val lowRight =
+          start_ + schedule_.lowPartsOffset() + (step & 1) * (schedule_.columns * kStepBytes);
+      splitRight(ring_.rightTile(step), lowRight);
       auto [sums, latest] = settle(both);
-      release(step - 1);
+      ring_.release(step - 1);
       std::vector<Fragment> left;
-      for (int chunk = 0; chunk < kStepChunks; chunk += 2) left.push_back(leftFragment(warp, step, 0, chunk));
+      for (int chunk = 0; chunk < kStepChunks; chunk += 2) left.push_back(leftFragment(step, 0, chunk));
       meetMultipliers();
-      llvm::append_range(sums, startSplitGroupProduct(left, rightTile(step), lowRight, latest));
+      llvm::append_range(sums, startSplitGroupProduct(left, ring_.rightTile(step), lowRight, latest));
       return sums;
     };
-    return settle(foldSteps(Vals(2 * count, zeros[0]), multiplyStep)).first;
+    return settle(ring_.foldSteps(Vals(2 * count, zeros[0]), multiplyStep)).first;
   }
 
   void splitRight(Val whole, Val low) {
@@ -277,26 +186,26 @@ class ProductEmitter {
     const auto chunkOf = [&](Val tile, int first) {
       // Spare threads repeat the last chunk.
       const Val chunk = first + threads <= chunks ? thread_ + first : min(thread_ + first, chunks - 1);
-      return kernel_.shared(thread_.type(), 0).advance(shiftRightUnsigned(tile - ring_, 2) + chunk * 4, 4);
+      return kernel_.shared(thread_.type(), 0).advance(shiftRightUnsigned(tile - start_, 2) + chunk * 4, 4);
     };
     Vals parts;
     for (int first = 0; first < chunks; first += threads)
       parts.push_back(lowPart(chunkOf(whole, first).load(4)));
     for (const auto [i, part] : llvm::enumerate(parts)) chunkOf(low, i * threads).store(part);
-    ptx(kernel_, "fence.proxy.async.shared::cta;");
+    publishSharedWrites(kernel_);
   }
 
-  Fragment leftFragment(Val warp, Val step, int row, int chunk) {
+  Fragment leftFragment(Val step, int row, int chunk) {
     const Val lane = thread_ & (kWarp - 1);
     const Val place =
-        (firstRowOf(warp) + (lane & 15)) * kStepBytes + (((lane >> 4) + chunk) ^ (lane & 7)) * kChunkBytes;
-    return {arithmetic_, loadMatrices(leftTile(slotOf(step)) + place + row * kStepBytes)};
+        (firstRowOf() + (lane & 15)) * kStepBytes + (((lane >> 4) + chunk) ^ (lane & 7)) * kChunkBytes;
+    return {arithmetic_, loadMatrices(ring_.leftTile(step) + place + row * kStepBytes)};
   }
 
-  void multiplyInWarp(Val warp, Val step, std::span<Val> sums) {
+  void multiplyInWarp(Val step, std::span<Val> sums) {
     const Val lane = thread_ & (kWarp - 1);
 
-    const Val right = rightTile(step) + (firstColumnOf(warp) + (lane >> 4) * kPackedColumns) * kStepBytes +
+    const Val right = ring_.rightTile(step) + (firstColumnOf() + (lane >> 4) * kPackedColumns) * kStepBytes +
                       (lane & 15) * kChunkBytes;
     const int across = schedule_.warpColumns / 8;
     for (int chunk = 0; chunk < kStepChunks; chunk += 2) {
@@ -308,63 +217,81 @@ class ProductEmitter {
       }
 
       for (int i = 0; i < schedule_.warpRows / 16; ++i) {
-        const Fragment rows = leftFragment(warp, step, i * 16, chunk);
+        const Fragment rows = leftFragment(step, i * 16, chunk);
         for (int j = 0; j < across; ++j)
           multiplyAdd(arithmetic_, rows, columns[j], sums.subspan((i * across + j) * 4, 4));
       }
     }
   }
 
-  // Puts the sums where the operands were, once no warp reads those.
-  void stage(Val warp, const Vals& sums) {
-    kernel_.mark(5);
-    meetMultipliers();
+  // Stores a warp's tiles of sums, which are `columns` wide in all.
+  void stage(std::span<const Val> sums, int columns, const Pointer& corner, int pitch) {
     const Val lane = thread_ & (kWarp - 1);
-    const Val corner = (firstRowOf(warp) + (lane >> 2)) * pitch() + firstColumnOf(warp) + (lane & 3) * 2;
-    const Pointer first = kernel_.shared(kernel_.f32Type(), 0).advance(corner, 2);
-    const int across = schedule_.warpColumns / 8;
+    const Pointer first = corner.advance((lane >> 2) * pitch + (lane & 3) * 2, 2);
+    const int across = columns / 8;
     for (int i = 0; i < std::ssize(sums); i += 2) {
       const int row = i / 4 / across * 16 + i / 2 % 2 * 8;
-      (first + (row * pitch() + i / 4 % across * 8)).store(vectorOf(std::span(sums).subspan(i, 2)));
+      (first + (row * pitch + i / 4 % across * 8)).store(vectorOf(sums.subspan(i, 2)));
     }
-    if (schedule_.split > 1) ptx(kernel_, "fence.proxy.async.shared::cta;");
   }
 
   // Sends each other block of the cluster the rows that it finishes, and waits for those of this one.
-  void exchangeParts(Val warp) {
-    const Val part = (thread_ & (kWarp - 1)) * (schedule_.threads() / kWarp) + warp;
-    kernel_.ifThen(part < schedule_.split - 1, [&] {
-      const Val owner = remainderUnsigned(rank_ + part + 1, schedule_.split);
-      gathered_.startSending(owner, ring_ + schedule_.receivedOffset() + part * schedule_.partBytes(),
-                             ring_ + owner * schedule_.partBytes(), schedule_.partBytes());
+  void exchangeParts(Val rank) {
+    const Val other = spreadOverWarps(thread_, schedule_.threads());
+    kernel_.ifThen(other < schedule_.split - 1, [&] {
+      const Val owner = remainderUnsigned(rank + other + 1, schedule_.split);
+      gathered_.startSending(owner, start_ + schedule_.receivedOffset() + other * schedule_.partBytes(),
+                             start_ + owner * schedule_.partBytes(), schedule_.partBytes());
     });
-    await(gathered_, kernel_.i32(0));
+    gathered_.await(kernel_.i32(0), true);
     ptx(kernel_, "barrier.cluster.arrive.relaxed.aligned;");
+  }
+
+  // The warp's rows go strip by strip through a small place of its own.
+  void multiplyAndFinishInWarp(const TilePart& part) {
+    constexpr int kStrip = ProductSchedule::kStripColumns;
+    constexpr int kPitch = stagingPitch(kStrip);
+    const int strips = schedule_.columns / kStrip;
+    const Val firstRow = part.firstRow + kernel_.index(firstRowOf());
+    std::deque<TileFinisher> finishers;
+    // Each finished strip frees the registers for what two more read.
+    const auto lookAhead = [&](int count) {
+      for (; count > 0 && std::ssize(finishers) < strips; --count) {
+        const Val firstColumn = kernel_.value(part.firstColumn + finishers.size() * kStrip);
+        finishers
+            .emplace_back(kernel_, Tile{{part.batch}, firstRow, firstRow + 16, firstColumn, 16, kStrip},
+                          thread_ & (kWarp - 1), kWarp)
+            .preload(Inputs::others);
+      }
+    };
+    lookAhead(schedule_.columns < 256 ? 2 : 1);
+    const Vals sums = multiply();
+    ring_.release(part.steps - 1);
+    const Val corner = warp_ * (16 * kPitch);
+    for (int strip = 0; strip < strips; ++strip) {
+      finishers[strip].preload(Inputs::constants);
+      meetWarp(kernel_);
+      stage(std::span(sums).subspan(strip * kStrip / 2, kStrip / 2), kStrip,
+            staged(schedule_.receivedOffset(), corner, 2), kPitch);
+      meetWarp(kernel_);
+      lookAhead(2);
+      finishers[strip].finish([&](Val row, Val column, int lanes) {
+        return staged(schedule_.receivedOffset(), corner + row * kPitch + column, lanes).load(lanes);
+      });
+    }
   }
 
   BlockKernel& kernel_;
   ProductSchedule schedule_;
   Hardware hardware_;
-  ir::ContractionOp op_;
   Arithmetic arithmetic_;
-  Shape shape_;
-  Expr chunks_;  // along K, as are the steps
-  Expr steps_;
+  OperandRing ring_;
   Val thread_;
-  Val ring_;
-  Barrier filled_;
-  Barrier emptied_;
-  Barrier gathered_;  // the other blocks' sums
-  Barrier held_;      // the weights, if they are not in the ring
-
-  Expr batch_;
-  Val firstRow_;
-  Expr firstColumn_;
-  Val rank_;  // in the cluster
-  Val firstStep_;
-  Val ownSteps_;
-  bool wraps_;  // whether the ring may have to be used more than once
-  Val rightBytes_;
+  Val warp_;
+  Val multiplies_;
+  Val loader_;
+  Val start_;         // of shared memory
+  Barrier gathered_;  // for the other blocks' sums
 };
 
 }  // namespace
@@ -386,9 +313,13 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
     const ProductSchedule schedule = scheduleProduct(sizes, *arithmeticOf(op), hardware);
     return Plan{.description =
                     "product " + ir::str(Shape{shape[0], shape[1], shape[2], depth}) + ", " + schedule.str(),
-                .blocks = ir::product(gridOf(shape, schedule)),
+                .blocks = blocksFor(shape, schedule, hardware),
                 .threads = schedule.threads(),
-                .emit = [=](BlockKernel& kernel) { ProductEmitter(kernel, schedule, hardware).emit(); },
+                .emit =
+                    [=](BlockKernel& kernel) {
+                      ProductEmitter emitter(kernel, schedule, hardware);
+                      schedule.isPersistent ? emitter.emitManyTiles() : emitter.emitOneTile();
+                    },
                 .sharedBytes = schedule.sharedBytes(),
                 .cluster = schedule.split,
                 .residency = schedule.residency};

@@ -37,8 +37,6 @@ class BlockKernel : public codegen::Kernel {
   virtual Val exchange(Val word, int distance) = 0;
   // Until this returns, only constants and sizes may be read, and nothing may be written.
   virtual void awaitInputs() = 0;
-  bool inLoader = false;       // KNOB
-  virtual void mark(int) = 0;  // KNOB
 
   bool avoidsBranches() const override { return true; }
 

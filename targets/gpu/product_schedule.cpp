@@ -2,8 +2,6 @@
 
 #include <llvm/Support/FormatVariadic.h>
 
-#include "targets/gpu/tile_finisher.h"
-
 namespace planish::gpu {
 namespace {
 
@@ -33,24 +31,26 @@ class Scheduler {
 
   // Every way to run `tile` that fits.
   void addCandidates(ProductSchedule tile, std::vector<ProductSchedule>& candidates) const {
+    const auto add = [&](ProductSchedule schedule) {
+      if (fitRegisters(schedule) && fitRing(schedule)) candidates.push_back(schedule);
+    };
     for (tile.split = 1; tile.split <= hardware_.maxCluster; ++tile.split) {
       // No block of a cluster is left without steps or rows.
       if ((tile.split - 1) * ownSteps(tile) >= steps_ || (tile.split - 1) * tile.finishedRows() >= tile.rows)
         continue;
       const bool isOneWave = turns(tile) == 1;
-      if (tile.split > 1 && turns(tile) > 4) continue;
+      // Odd widths and clusters serve only to fill the GPU evenly.
+      if (turns(tile) > 2 && (tile.split > 1 || (tile.columns % 32 != 0 && tile.columns > 32))) continue;
       for (const int blocks : {1, 2, 3}) {
-        if (blocks > 1 && isOneWave && !hardware_.launchesEarly) break;
-        if (blocks > 2 && turns(tile) < blocks) break;
+        if (blocks > std::max<int64_t>(turns(tile), hardware_.launchesEarly ? 2 : 1)) break;
         tile.residency = {blocks, isOneWave};
-        if (!fitRegisters(tile)) continue;
-        tile.heldSteps = 0;
-        if (fitRing(tile)) candidates.push_back(tile);
-        if (!isOneWave || !canHoldWeights() || tile.stages >= ownSteps(tile) ||
-            ownSteps(tile) > kMostHeldSteps)
-          continue;
-        tile.heldSteps = ownSteps(tile);
-        if (fitRing(tile)) candidates.push_back(tile);
+        add(tile);
+        ProductSchedule other = tile;
+        if (isOneWave)
+          other.heldSteps = canHoldWeights(tile) ? ownSteps(tile) : 0;
+        else
+          other.isPersistent = canPersist(tile);
+        if (other.heldSteps > 0 || other.isPersistent) add(other);
       }
     }
   }
@@ -73,9 +73,14 @@ class Scheduler {
         (schedule.split > 1 ? 330 + 0.11 * (schedule.split - 1) * schedule.partBytes() : 0);
     const double crowding =
         6.0 * std::min<int64_t>(tiles(schedule) * schedule.split, hardware_.multiprocessors);
+    if (schedule.isPersistent)
+      return turns(schedule) *
+                 (std::max(steps * multiplying(schedule), loading(0)) + 0.4 * finishing / blocks + 300) +
+             4 * kStartLatency + crowding;
     if (!schedule.residency.isOneWave) {
       // One block's waits are another's turn to work.
-      const double waiting = (refilling + finishing + 2 * kStartLatency) / (blocks > 1 ? 1.5 * blocks : 1);
+      const double waiting = (refilling + finishing + 2 * kStartLatency) / (blocks > 1 ? 2.5 : 1) +
+                             (schedule.loadingThreads < 4 * kWarp ? 100 * steps : 0);
       return turns(schedule) * (std::max(steps * multiplying(schedule), loading(0)) + waiting) +
              3 * kStartLatency + crowding;
     }
@@ -91,7 +96,8 @@ class Scheduler {
   // The cycles for one step.
   double multiplying(const ProductSchedule& schedule) const {
     const double columns = schedule.columns;
-    if (schedule.splitsInShared) return schedule.rows * std::max(columns, 32.0) * 3 / 32 + 100 + 2 * columns;
+    if (schedule.splitsInShared)
+      return schedule.rows * std::max(columns, 32.0) * (schedule.rows > 64 ? 0.11 : 0.14) + 80;
     // Narrow tiles are held back by reading the left side.
     if (schedule.usesGroupProducts) return schedule.rows * std::max(columns, 32 + columns / 2) / 32;
     return schedule.rows * columns * (arithmetic_ == Arithmetic::splitTf32 ? 0.3 : 0.08) +
@@ -99,8 +105,14 @@ class Scheduler {
   }
 
   int64_t ownSteps(const ProductSchedule& schedule) const { return divideUp(steps_, schedule.split); }
-  bool canHoldWeights() const {
-    return hardware_.hasBulkCopies && sizes_.isRightConstant && sizes_.isDepthFixed;
+  bool canHoldWeights(const ProductSchedule& tile) const {
+    return hardware_.hasBulkCopies && sizes_.isRightConstant && sizes_.isDepthFixed &&
+           ownSteps(tile) <= kMostHeldSteps;
+  }
+
+  bool canPersist(const ProductSchedule& tile) const {
+    return tile.usesGroupProducts && !tile.splitsInShared && tile.split == 1 &&
+           tile.columns % ProductSchedule::kStripColumns == 0 && turns(tile) > tile.residency.blocks;
   }
 
   int64_t tiles(const ProductSchedule& schedule) const {
@@ -113,19 +125,24 @@ class Scheduler {
 
   bool fitRegisters(ProductSchedule& schedule) const {
     const int sums = schedule.warpRows * schedule.warpColumns / kWarp;
-    const int needed =
-        schedule.splitsInShared ? 2 * sums + 64 : sums + (schedule.usesGroupProducts ? 26 : 64);
+    const int needed = schedule.splitsInShared ? 2 * sums + 64
+                                               : sums + (schedule.isPersistent        ? 40
+                                                         : schedule.usesGroupProducts ? 32
+                                                                                      : 64);
     for (const int warps : {4, 2}) {
       schedule.loadingThreads = warps * kWarp;
       if (needed <= registersEach(schedule.threads(), schedule.residency)) return true;
-      if (schedule.residency.isOneWave) break;
+      if (schedule.residency.isOneWave || schedule.isPersistent) break;
     }
     return false;
   }
 
   // Gives `schedule` the deepest ring that fits, and says whether that is deep enough.
   bool fitRing(ProductSchedule& schedule) const {
-    const int64_t useful = std::max<int64_t>(ownSteps(schedule), sizes_.isDepthFixed ? 1 : kFewestStages + 1);
+    const int64_t useful =
+        schedule.isPersistent
+            ? kMostStages
+            : std::max<int64_t>(ownSteps(schedule), sizes_.isDepthFixed ? 1 : kFewestStages + 1);
     for (schedule.stages = std::min<int64_t>(useful, kMostStages);
          schedule.stages >= std::min<int64_t>(useful, kFewestStages); --schedule.stages)
       if (schedule.sharedBytes() <= hardware_.sharedBytesAmong(schedule.residency.blocks)) return true;
@@ -140,12 +157,12 @@ class Scheduler {
 
 }  // namespace
 
-int ProductSchedule::partBytes() const { return finishedRows() * stagingPitch(columns) * 4; }
-
 std::string ProductSchedule::str() const {
   return llvm::formatv("{0}x{1} tiles, {2} warps, split {3}, {4} stages, {5} held, {6} resident{7}", rows,
                        columns, multiplyingWarps(), split, stages, heldSteps, residency.blocks,
-                       residency.isOneWave ? ", one wave" : "");
+                       residency.isOneWave ? ", one wave"
+                       : isPersistent      ? ", persistent"
+                                           : "");
 }
 
 ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const Hardware& hardware) {

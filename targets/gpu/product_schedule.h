@@ -2,6 +2,7 @@
 #pragma once
 
 #include "targets/gpu/operands.h"
+#include "targets/gpu/tile_finisher.h"
 
 namespace planish::gpu {
 
@@ -17,6 +18,9 @@ struct ProductSizes {
 
 // In each block some warps multiply, while others fill a ring of steps in shared memory.
 struct ProductSchedule {
+  // How many columns a warp of a persistent block finishes at a time.
+  static constexpr int kStripColumns = 32;
+
   int rows;
   int columns;
   // What each multiplying warp computes.
@@ -30,6 +34,8 @@ struct ProductSchedule {
   int stages = 1;
   // If not 0, all of the block's weights lie beside the ring, which then holds only the left side.
   int heldSteps = 0;
+  // Whether the GPU is filled with blocks just once, which then take one tile after another.
+  bool isPersistent = false;
   int loadingThreads = 0;
   Residency residency;
 
@@ -37,15 +43,21 @@ struct ProductSchedule {
   int threads() const { return multiplyingWarps() * kWarp + loadingThreads; }
   int finishedRows() const { return divideUp(rows, split); }
 
-  // Shared memory holds the left side and the right side, whose place the block's sums take at the end. The sums
-  // that other blocks send come next, and then the barriers.
+  // Shared memory holds the left side and the right side, whose place the block's sums take at the end. Next
+  // come the sums that other blocks send, or the strips of a persistent block, and then the barriers.
   int rightOffset() const { return stages * rows * kStepBytes; }
-  int partBytes() const;
   int lowPartsOffset() const { return rightOffset() + std::max(stages, heldSteps) * columns * kStepBytes; }
-  int receivedOffset() const { return std::max(lowPartsOffset() + (splitsInShared ? 2 : 0) * columns * kStepBytes, split * partBytes());
+  int partBytes() const { return finishedRows() * stagingPitch(columns) * 4; }
+  int receivedOffset() const {
+    return std::max(lowPartsOffset() + (splitsInShared ? 2 : 0) * columns * kStepBytes,
+                    isPersistent ? 0 : split * partBytes());
   }
-  int barrierOffset() const { return receivedOffset() + (split - 1) * partBytes(); }
-  int sharedBytes() const { return barrierOffset() + (2 * stages + 2) * 8; }
+  int clusterBarrierOffset() const {
+    return receivedOffset() +
+           (isPersistent ? rows * stagingPitch(kStripColumns) * 4 : (split - 1) * partBytes());
+  }
+  int ringBarriersOffset() const { return clusterBarrierOffset() + 8; }
+  int sharedBytes() const { return ringBarriersOffset() + (2 * stages + 1) * 8; }
 
   std::string str() const;
 };

@@ -46,37 +46,33 @@ struct Team {
   bool spansWarps() const { return size > 1 && size * stride > kWarp; }
 };
 
-int wordsFor(int lanes, DType dtype) { return lanes * (byteWidth(dtype) == 8 ? 2 : 1); }
-
-// Moves `value` as 32-bit words: `move` gets each word and its number.
-Val moveWords(Val value, const std::function<Val(Val, int)>& move) {
-  codegen::Code& code = value.code();
-  const mlir::Type word = code.integerType(32);
-  const mlir::Type bits = code.integerType(value.bits());
+// Exchanges any value, as 32-bit words.
+Val exchange(BlockKernel& kernel, Val value, int distance) {
+  const mlir::Type word = kernel.integerType(32);
+  const mlir::Type bits = kernel.integerType(value.bits());
   Val words = value.bits() == 64 ? reinterpret(value, codegen::Code::vectorType(word, 2 * value.lanes()))
                                  : convertUnsigned(bitcast(value, bits), word);
-  for (int i = 0; i < words.lanes(); ++i) words = words.with(i, move(words[i], i));
+  for (int i = 0; i < words.lanes(); ++i) words = words.with(i, kernel.exchange(words[i], distance));
   return reinterpret(value.bits() == 64 ? words : convert(words, bits), value.type());
 }
 
 // Every member gets the same bits.
-Val combineOver(BlockKernel& kernel, Team team, int threads, Val value, const std::function<Val(Val, Val)>& combine) {
+Val combineOver(BlockKernel& kernel, Team team, Val value, const std::function<Val(Val, Val)>& combine) {
   for (int distance = team.stride; distance < std::min(team.size * team.stride, kWarp); distance *= 2)
-    value = combine(value, moveWords(value, [&](Val word, int) { return kernel.exchange(word, distance); }));
+    value = combine(value, exchange(kernel, value, distance));
   if (!team.spansWarps()) return value;
 
   const int stride = std::max(team.stride, kWarp);
   const int members = team.size * team.stride / stride;
-  const Pointer slots = kernel.shared(kernel.integerType(32), 0);
-  moveWords(value, [&](Val word, int i) {
-    (slots + kernel.thread() + i * threads).store(word);
-    return word;
-  });
+  const int lanes = value.lanes();
+  const mlir::Type stored = value.bits() < 32 ? kernel.integerType(32) : value.elementType();
+  const auto slotOf = [&](Val thread) { return kernel.shared(stored, 0).advance(thread * lanes, lanes); };
+  slotOf(kernel.thread()).store(convertUnsigned(value, stored));
   kernel.barrier();
-  const Pointer first = slots + (kernel.thread() & ~((members - 1) * stride));
+  const Pointer first = slotOf(kernel.thread() & ~((members - 1) * stride));
   Val total;
   for (int member = 0; member < members; ++member) {
-    const Val part = moveWords(value, [&](Val, int i) { return (first + (i * threads + member * stride)).load(); });
+    const Val part = convert((first + member * stride * lanes).load(lanes), value.elementType());
     total = total ? combine(total, part) : part;
   }
   kernel.barrier();
@@ -98,21 +94,23 @@ class Reduction {
       for (ir::ReduceOp reduce : fusion.reductions()) passes_.push_back(reduce);
     } else {
       const Shape& source = ir::shapeOf(hero->getOperand(0));
-      inner_.assign(source.begin() + (mlir::isa<ir::ContractionOp>(hero) ? 2 : std::ssize(outer_)), source.end());
+      inner_.assign(source.begin() + (mlir::isa<ir::ContractionOp>(hero) ? 2 : std::ssize(outer_)),
+                    source.end());
       passes_ = {hero};
     }
     schedule(hardware);
   }
 
   Plan plan() const {
-    int words = 0;
-    for (mlir::Operation* pass : passes_) words = std::max(words, wordsFor(outerLanes_, ir::dtypeOf(pass->getResult(0))));
-    return {.description = llvm::formatv("{0}, teams of {1}, {2} lanes {3}", fusion_.isRowProgram() ? "rows" : "reduce",
-                                         team_.size, outerLanes_ * innerLanes_, isAlong_ ? "along" : "across"),
+    int bytes = 4;
+    for (mlir::Operation* pass : passes_) bytes = std::max(bytes, byteWidth(ir::dtypeOf(pass->getResult(0))));
+    return {.description =
+                llvm::formatv("{0}, teams of {1}, {2} lanes {3}", fusion_.isRowProgram() ? "rows" : "reduce",
+                              team_.size, outerLanes_ * innerLanes_, isAlong_ ? "along" : "across"),
             .blocks = ceilDiv(outerVectors(), threads_ / team_.size),
             .threads = threads_,
             .emit = [*this](BlockKernel& kernel) { emit(kernel); },
-            .sharedBytes = team_.spansWarps() ? words * threads_ * 4 : 0};
+            .sharedBytes = team_.spansWarps() ? threads_ * outerLanes_ * bytes : 0};
   }
 
  private:
@@ -130,7 +128,8 @@ class Reduction {
     Shape ordered;
     for (const int axis : order_) ordered.push_back(outer_[axis]);
     Coordinates at(outer_.size());
-    for (const auto [axis, coordinate] : llvm::zip(order_, ir::delinearize(position, ordered))) at[axis] = coordinate;
+    for (const auto [axis, coordinate] : llvm::zip(order_, ir::delinearize(position, ordered)))
+      at[axis] = coordinate;
     return at;
   }
 
@@ -140,18 +139,23 @@ class Reduction {
   }
 
   // The tensors whose product is a term, and where they are read.
-  static std::vector<std::pair<mlir::Value, Coordinates>> factors(mlir::Operation* pass, const Coordinates& at) {
+  static std::vector<std::pair<mlir::Value, Coordinates>> factors(mlir::Operation* pass,
+                                                                  const Coordinates& at) {
     if (auto product = mlir::dyn_cast<ir::ContractionOp>(pass))
       return {{product.getLhs(), {at[0], at[1], at[3]}}, {product.getRhs(), {at[0], at[3], at[2]}}};
     return {{pass->getOperand(0), at}};
   }
 
-  // Neighbouring threads take neighbouring elements of the largest input: along one reduction, or across many.
+  // Neighbouring threads take neighbouring elements of the largest input: along one reduction, or across
+  // many.
   void schedule(const Hardware& hardware) {
     const Expr term = Expr::index(outer_.size(), inner_.empty() ? 1 : inner_.back());
     Coordinates at = ir::indicesOver(outer_);
     for (size_t axis = 0; axis < inner_.size(); ++axis) at.push_back(axis + 1 == inner_.size() ? term : 0);
-    const auto [tensor, where] = factors(passes_[0], at).back();
+    // Rows of one element have no reductions left.
+    const auto [tensor, where] = passes_.empty()
+                                     ? std::pair<mlir::Value, Coordinates>(fusion_.hero()->getResult(0), at)
+                                     : factors(passes_[0], at).back();
     DType storage = ir::dtypeOf(tensor);
     int64_t largest = -1;
     for (const ir::Access& input : codegen::footprintOf(tensor, where).inputs) {
@@ -170,19 +174,20 @@ class Reduction {
     if (isAlong_) {
       innerLanes_ = lanesDividing(inner_.back(), storage);
     } else {
-      const auto innermost = llvm::find_if(llvm::reverse(order_), [&](int axis) { return outer_[axis] != 1; });
+      const auto innermost =
+          llvm::find_if(llvm::reverse(order_), [&](int axis) { return outer_[axis] != 1; });
       if (innermost != order_.rend()) outerLanes_ = lanesDividing(outer_[*innermost], storage);
     }
 
     const int64_t teams = std::max<int64_t>(outputs / outerLanes_, 1);
     const auto stepsEach = [&] { return divideUp(terms / innerLanes_, team_.size); };
     const auto wantsMore = [&] {
-      if (isAlong_) return stepsEach() > (team_.size < kWarp ? 1 : knob("ROW_STEPS", 4));
+      if (isAlong_) return stepsEach() > (team_.size < kWarp ? 1 : 4);
       return stepsEach() > kMostUnrolled && teams * team_.size < enoughThreads;
     };
     const int64_t fewestTeams = isAlong_ ? 1 : std::min<int64_t>(std::bit_ceil<uint64_t>(teams), 8);
     while (team_.size * fewestTeams < kMostThreads && wantsMore()) team_.size *= 2;
-    threads_ = std::max<int>(knob("ROW_THREADS", kUsualThreads), team_.size * fewestTeams);
+    threads_ = std::max<int>(kUsualThreads, team_.size * fewestTeams);
     if (!isAlong_) team_.stride = threads_ / team_.size;
   }
 
@@ -195,16 +200,17 @@ class Reduction {
     const int teams = threads_ / team_.size;
     const Val thread = kernel.index(kernel.thread());
     const Val member = isAlong_ ? thread & (team_.size - 1) : divideUnsigned(thread, teams);
-    const Val vector =
-        kernel.index(kernel.block()) * teams + (isAlong_ ? divideUnsigned(thread, team_.size) : thread & (teams - 1));
+    const Val vector = kernel.index(kernel.block()) * teams +
+                       (isAlong_ ? divideUnsigned(thread, team_.size) : thread & (teams - 1));
     // Teams beyond the end repeat the last one's work, so that all threads reach every exchange.
     const Val isRealTeam = vector < kernel.value(outerVectors());
     const Lanes lanes = kernel.makeLanes(outerLanes_ * innerLanes_);
-    const Coordinates outer =
-        outerCoordinates(kernel.bindClamped(vector, outerVectors()) * outerLanes_ + (isAlong_ ? 0 : lanes.index));
+    const Coordinates outer = outerCoordinates(kernel.bindClamped(vector, outerVectors()) * outerLanes_ +
+                                               (isAlong_ ? 0 : lanes.index));
     Elements known(kernel, lanes);
     const auto itemAt = [&](const Expr& step, Val isReal = {}) {
-      return Item{known.with(lanes), joined(outer, step * innerLanes_ + (isAlong_ ? lanes.index : 0)), isReal};
+      return Item{known.with(lanes), joined(outer, step * innerLanes_ + (isAlong_ ? lanes.index : 0)),
+                  isReal};
     };
 
     std::vector<Item> items;
@@ -219,17 +225,20 @@ class Reduction {
     const auto foldItems = [&](Vals carried, const std::function<Vals(Item&, const Vals&)>& visit) {
       for (Item& item : items) carried = visit(item, carried);
       if (isUnrolled) return carried;
-      return kernel.forRange(member, kernel.value(innerVectors()), team_.size, carried, [&](Val step, const Vals& so) {
-        Item item = itemAt(kernel.bind(step, innerVectors()));
-        return visit(item, so);
-      });
+      return kernel.forRange(member, kernel.value(innerVectors()), team_.size, carried,
+                             [&](Val step, const Vals& so) {
+                               Item item = itemAt(kernel.bind(step, innerVectors()));
+                               return visit(item, so);
+                             });
     };
 
     Elements last = known.with(isAlong_ ? Lanes() : lanes);
     const auto preloadResult = [&](Inputs which) {
-      if (!fusion_.isRowProgram()) return preload(last, fusion_, fusion_.result(), fusion_.resultCoordinates(outer), which);
+      if (!fusion_.isRowProgram())
+        return preload(last, fusion_, fusion_.result(), fusion_.resultCoordinates(outer), which);
       if (std::ssize(items) * lanes.count > 32) return;
-      for (Item& item : items) preload(item.elements, fusion_, fusion_.result(), fusion_.resultCoordinates(item.at), which);
+      for (Item& item : items)
+        preload(item.elements, fusion_, fusion_.result(), fusion_.resultCoordinates(item.at), which);
     };
     preloadResult(Inputs::constants);
     kernel.awaitInputs();
@@ -247,15 +256,18 @@ class Reduction {
         const Val next = combine(sum[0], term.spread(lanes.count));
         return Vals{item.isReal ? select(item.isReal, next, sum[0]) : next};
       })[0];
-      total = combineOver(kernel, team_, threads_, isAlong_ ? reduceLanes(total, combine) : total, combine);
+      total = combineOver(kernel, team_, isAlong_ ? reduceLanes(total, combine) : total, combine);
       known.provide(pass->getResult(0), total);
       for (Item& item : items) item.elements.provide(pass->getResult(0), total);
     }
 
-    if (!fusion_.isRowProgram()) return kernel.ifThen(isRealTeam & equal(member, 0), [&] { last.finish(outer, total); });
+    if (!fusion_.isRowProgram())
+      return kernel.ifThen(isRealTeam & equal(member, 0), [&] { last.finish(outer, total); });
     kernel.ifThen(isRealTeam, [&] {
       foldItems({}, [&](Item& item, const Vals&) {
-        const auto finish = [&] { item.elements.finish(item.at, item.elements.read(fusion_.hero()->getResult(0), item.at)); };
+        const auto finish = [&] {
+          item.elements.finish(item.at, item.elements.read(fusion_.hero()->getResult(0), item.at));
+        };
         item.isReal ? kernel.ifThen(item.isReal, finish) : finish();
         return Vals{};
       });
@@ -286,6 +298,8 @@ Plan planMap(const Fusion& fusion) {
           .emit = [=](BlockKernel& kernel) { emitMap(kernel, vectors, width); }};
 }
 
-Plan planReduction(const Fusion& fusion, const Hardware& hardware) { return Reduction(fusion, hardware).plan(); }
+Plan planReduction(const Fusion& fusion, const Hardware& hardware) {
+  return Reduction(fusion, hardware).plan();
+}
 
 }  // namespace planish::gpu
