@@ -30,6 +30,7 @@ struct Scope {
   int64_t opset = 0;
   Attributes callAttributes;
   std::string nodePrefix;
+  std::vector<Expr> loopCounters;
   llvm::StringMap<const onnx::TensorProto*> initializers;
   llvm::StringMap<std::optional<Binding>> values;  // none where a fault was reported
 };
@@ -323,12 +324,15 @@ class Importer {
     std::vector<Binding> inputs;
     for (const std::string& input : node.input()) inputs.push_back(lookUp(scope, input));
     if (function) {
-      Scope inner{nullptr, scope.depth + 1, defaultOpset(function->opset_import(), scope.opset), attributes,
-                  name + "/"};
+      Scope inner{nullptr,    scope.depth + 1, defaultOpset(function->opset_import(), scope.opset),
+                  attributes, name + "/",      scope.loopCounters};
       return call(inner, *function, inputs);
     }
-    const auto importSubgraph = [&](const onnx::GraphProto& body, const std::vector<Binding>& arguments) {
-      Scope inner{&scope, scope.depth + 1, scope.opset, scope.callAttributes, scope.nodePrefix};
+    const auto importSubgraph = [&](const onnx::GraphProto& body, const std::vector<Binding>& arguments,
+                                    const std::optional<Expr>& counter) {
+      Scope inner{&scope,           scope.depth + 1,   scope.opset, scope.callAttributes,
+                  scope.nodePrefix, scope.loopCounters};
+      if (counter) inner.loopCounters.push_back(*counter);
       addInitializers(inner, body);
       if (std::ssize(arguments) > body.input_size())
         graph_.fail("its body takes ", body.input_size(), " inputs, not ", arguments.size());
@@ -338,7 +342,8 @@ class Importer {
       graph_.beginNode(title);
       return results;
     };
-    return row->import(Node(graph_, {node, scope.opset, inputs, attributes, file_, importSubgraph}));
+    return row->import(
+        Node(graph_, {node, scope.opset, inputs, attributes, file_, scope.loopCounters, importSubgraph}));
   }
 
   const onnx::FunctionProto* findFunction(const onnx::NodeProto& node) const {
@@ -354,7 +359,7 @@ class Importer {
     const auto found = operatorTable().find(type);
     if (found == operatorTable().end()) graph_.fail("this operator is not supported");
     const Operator& row = found->second;
-    if (opset < row.firstOpset)
+    if (isDefaultDomain(node.domain()) && opset < row.firstOpset)
       graph_.fail("this operator is supported from opset ", row.firstOpset, ", and the model uses opset ",
                   opset);
     if (node.input_size() > row.mostInputs)

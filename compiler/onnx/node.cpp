@@ -6,6 +6,20 @@ namespace planish::importer {
 
 using onnx::AttributeProto;
 
+namespace {
+
+template <class Number>
+Value vectorOf(Graph& graph, DType dtype, const std::vector<Number>& numbers) {
+  const auto bytes = std::as_bytes(std::span(numbers));
+  return constant(graph, dtype, {std::ssize(numbers)}, ConstantData::owning({bytes.begin(), bytes.end()}));
+}
+
+}  // namespace
+
+const std::string& Node::type() const { return source_.proto.op_type(); }
+
+const std::string& Node::outputName(int position) const { return source_.proto.output(position); }
+
 int Node::outputCount() const { return source_.proto.output_size(); }
 
 bool Node::wantsOutput(int position) const {
@@ -20,12 +34,15 @@ void Node::failOnInput(size_t position, const std::string& problem) const {
   fail("input '", inputName(position), "' ", problem);
 }
 
+bool Node::hasInput(size_t position) const {
+  if (position >= source_.inputs.size()) return false;
+  const auto* tensor = std::get_if<Value>(&source_.inputs[position]);
+  return !tensor || *tensor;
+}
+
 const Binding& Node::binding(size_t position) const {
-  if (position < source_.inputs.size()) {
-    const Binding& bound = source_.inputs[position];
-    if (const auto* tensor = std::get_if<Value>(&bound); !tensor || *tensor) return bound;
-  }
-  fail("input ", position, " is missing");
+  if (!hasInput(position)) fail("input ", position, " is missing");
+  return source_.inputs[position];
 }
 
 Value Node::optionalInput(size_t position) const {
@@ -135,6 +152,11 @@ double Node::real(std::string_view name, std::optional<double> fallback) const {
 
 std::string Node::text(std::string_view name) const { return attribute(name, AttributeProto::STRING).s(); }
 
+std::vector<std::string> Node::texts(std::string_view name) const {
+  const auto& listed = attribute(name, AttributeProto::STRINGS).strings();
+  return {listed.begin(), listed.end()};
+}
+
 std::string_view Node::choice(std::string_view name, std::initializer_list<std::string_view> allowed) const {
   if (!has(name) || text(name).empty()) return *allowed.begin();
   const auto* found = std::ranges::find(allowed, text(name));
@@ -163,8 +185,15 @@ Value Node::tensor(std::string_view name) const {
   return source_.file.constant(graph_, attribute(name, AttributeProto::TENSOR).t());
 }
 
-Results Node::subgraph(std::string_view name, const std::vector<Binding>& arguments) const {
-  return source_.importSubgraph(attribute(name, AttributeProto::GRAPH).g(), arguments);
+Value Node::integerTensor(std::string_view name) const {
+  return vectorOf(graph_, DType::i64, integers(name));
+}
+
+Value Node::realTensor(std::string_view name) const { return vectorOf(graph_, DType::f32, reals(name)); }
+
+Results Node::subgraph(std::string_view name, const std::vector<Binding>& arguments,
+                       const std::optional<Expr>& counter) const {
+  return source_.importSubgraph(attribute(name, AttributeProto::GRAPH).g(), arguments, counter);
 }
 
 }  // namespace planish::importer

@@ -42,7 +42,9 @@ class Node {
     std::vector<Binding> inputs;
     Attributes attributes;
     ModelFile& file;
-    std::function<Results(const onnx::GraphProto&, const std::vector<Binding>&)> importSubgraph;
+    std::vector<Expr> loopCounters;
+    std::function<Results(const onnx::GraphProto&, const std::vector<Binding>&, const std::optional<Expr>&)>
+        importSubgraph;
   };
   Node(Graph& graph, Source source) : graph_(graph), source_(std::move(source)) {}
 
@@ -52,7 +54,11 @@ class Node {
   [[noreturn]] void fail(const Parts&... parts) const {
     graph_.fail(parts...);
   }
+  const std::string& type() const;
+  // Of the loops around it, outermost first.
+  const std::vector<Expr>& loopCounters() const { return source_.loopCounters; }
   int outputCount() const;
+  const std::string& outputName(int position) const;
   bool wantsOutput(int position) const;
 
   // ---- Inputs
@@ -66,6 +72,7 @@ class Node {
   std::vector<Value> inputs() const;
   size_t inputCount() const { return source_.inputs.size(); }
   const std::string& inputName(size_t position) const;
+  bool hasInput(size_t position) const;
   const Binding& binding(size_t position) const;
   const Sequence& sequence(size_t position) const;
 
@@ -89,14 +96,19 @@ class Node {
   bool flag(std::string_view name, bool fallback = false) const;
   double real(std::string_view name, std::optional<double> fallback = {}) const;
   std::string text(std::string_view name) const;
+  std::vector<std::string> texts(std::string_view name) const;
   // One of `allowed`, whose first is the default.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> allowed) const;
   Integers integers(std::string_view name, const std::optional<Integers>& fallback = {}) const;
   std::vector<float> reals(std::string_view name) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
   Value tensor(std::string_view name) const;
-  // Records the nodes of a graph attribute.
-  Results subgraph(std::string_view name, const std::vector<Binding>& arguments = {}) const;
+  // A list as a vector of int64, or of float32.
+  Value integerTensor(std::string_view name) const;
+  Value realTensor(std::string_view name) const;
+  // Records the nodes of a graph attribute, which has a `counter` if it is a loop's body.
+  Results subgraph(std::string_view name, const std::vector<Binding>& arguments = {},
+                   const std::optional<Expr>& counter = {}) const;
 
  private:
   const onnx::AttributeProto& attribute(std::string_view name, int type) const;

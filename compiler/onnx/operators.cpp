@@ -6,9 +6,11 @@ const std::map<std::string_view, Operator>& operatorTable() {
   static const auto table = [] {
     std::map<std::string_view, Operator> all;
     for (const auto family :
-         {attentionOperators, controlOperators, elementwiseOperators, indexingOperators,
-          normalizationOperators, packedWeightOperators, productOperators, quantizationOperators,
-          reductionOperators, samplingOperators, sequenceOperators, shapeOperators, windowOperators})
+         {attentionOperators,    bitOperators,       controlOperators,      detectionOperators,
+          elementwiseOperators,  fusedOperators,     indexingOperators,     normalizationOperators,
+          packedWeightOperators, productOperators,   quantizationOperators, randomOperators,
+          recurrentOperators,    reductionOperators, samplingOperators,     scatteringOperators,
+          sequenceOperators,     shapeOperators,     signalOperators,       windowOperators})
       for (const Operator& row : family()) all.emplace(row.name, row);
     return all;
   }();
@@ -21,15 +23,25 @@ Integers countUp(int64_t first, int64_t end) {
   return all;
 }
 
+Value countTo(Graph& graph, const Expr& end) {
+  return iota(graph, {end}, [](const Coordinates& at) { return at[0]; });
+}
+
+void requireShape(Value x, const Shape& shape, const std::string& what) {
+  Graph& graph = x.graph();
+  const std::string problem =
+      toText(what, " must have the shape ", graph.describe(shape), ", not ", graph.describe(x.shape()));
+  if (x.rank() != std::ssize(shape)) graph.fail(problem);
+  for (const auto [axis, size] : llvm::enumerate(shape)) graph.requireEqual(x.shape()[axis], size, problem);
+}
+
 Value alongAxis(Value vector, Value x, int64_t axis) {
   Shape shape(x.rank() - x.axis(axis), 1);
   shape[0] = x.size(axis);
   return reshape(vector, shape);
 }
 
-Value positionsAlong(Value x, int64_t axis) {
-  return alongAxis(iota(x.graph(), {x.size(axis)}, [](const Coordinates& at) { return at[0]; }), x, axis);
-}
+Value positionsAlong(Value x, int64_t axis) { return alongAxis(countTo(x.graph(), x.size(axis)), x, axis); }
 
 Value scalarOf(Graph& graph, const Expr& size, DType dtype) {
   return cast(fromElements(graph, {}, {size}), dtype);

@@ -22,23 +22,39 @@ using Operators = std::vector<Operator>;
 const std::map<std::string_view, Operator>& operatorTable();
 
 Operators attentionOperators();
+Operators bitOperators();
 Operators controlOperators();
+Operators detectionOperators();
 Operators elementwiseOperators();
+Operators fusedOperators();
 Operators indexingOperators();
 Operators normalizationOperators();
 Operators packedWeightOperators();
 Operators productOperators();
 Operators quantizationOperators();
+Operators randomOperators();
+Operators recurrentOperators();
 Operators reductionOperators();
 Operators samplingOperators();
+Operators scatteringOperators();
 Operators sequenceOperators();
 Operators shapeOperators();
+Operators signalOperators();
 Operators windowOperators();
 
 // ---- What several families share
 
 // `first`, `first + 1`, ... up to but not including `end`.
 Integers countUp(int64_t first, int64_t end);
+// A subgraph's results, which must all be tensors.
+Values tensorsOf(const Node& node, llvm::ArrayRef<Binding> items);
+// 0, 1, ... as int64.
+Value countTo(Graph& graph, const Expr& end);
+// `what` names `x` in the message.
+void requireShape(Value x, const Shape& shape, const std::string& what);
+// Where `mask` is not zero, in row-major order: as positions, or as [axes, count].
+Value positionsOfTrue(Value mask);
+Value coordinatesOfTrue(Value mask);
 // Reshapes a vector so that it broadcasts along this axis of `x`.
 Value alongAxis(Value vector, Value x, int64_t axis);
 // The int64 coordinates along an axis of `x`, in a shape that broadcasts to it.

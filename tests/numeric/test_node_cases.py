@@ -21,13 +21,14 @@ with warnings.catch_warnings():
     CASES = collect_testcases()
 
 DOCUMENT = (Path(__file__).parents[2] / "docs/operators.md").read_text()
-SUPPORTED = {name: int(first) for name, first in re.findall(r"^\| (\w+) \| (\d+) \|", DOCUMENT, re.MULTILINE)}
+SUPPORTED = {
+    name: int(first) for name, first in re.findall(r"^\| ([\w.]+) \| (\d+) \|", DOCUMENT, re.MULTILINE)
+}
 
 LIMITS = [
     r"has the element type (string|complex\d+), which is not supported",
     r"is not a tensor, which is not supported",
     r"only tensors are supported as outputs",
-    r"\(Dropout\): training mode is not supported",
 ]
 
 
@@ -36,20 +37,25 @@ def by_onnx_runtime(case, feeds):
 
 
 def in_float64(case, feeds):
-    operator = next(other for other in CASES if f"{other.name}_expanded" == case.name)
-    exact = ReferenceEvaluator(operator.model).run(None, {name: x.astype(float) for name, x in feeds.items()})
-    return [y.astype(np.float16) for y in exact]
+    operator = next(other for other in CASES if other.name == case.name.removesuffix("_expanded"))
+    wide = {name: x.astype(float) if x.dtype.kind == "f" else x for name, x in feeds.items()}
+    exact = ReferenceEvaluator(operator.model).run(None, wide)
+    return [y.astype(like.dtype) for y, like in zip(exact, case.data_sets[0][1], strict=True)]
 
 
 # The cases whose own expected values are not used, and what stands in for them.
 OTHER_REFERENCES = {
     # They carry the rounding of each step in float16.
     "attention_4d_causal_fp16_expanded": in_float64,
+    # They carry the rounding of a transform in float32, where the exact value is 0.
+    "dft_inverse": in_float64,
     # They are the operator's, which its expansion into log(sum(exp(x))) rounds to 0.
     r"logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?$": by_onnx_runtime,
     # They count what ceil_mode adds beyond the padding, unlike the cases that have padding.
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": by_onnx_runtime,
 }
+# These expect the draws of NumPy's generator, which ONNX does not demand. test_random.py checks the numbers.
+DRAWS = r"test_(bernoulli|training_dropout(?!_zero_ratio))"
 
 
 def is_documented(problem):
@@ -110,6 +116,8 @@ def test_node_case(device, case):
         results = program.run({name: as_array(value) for name, value in feeds.items()})
         for actual, expected in zip(results.values(), map(as_array, outputs), strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            if re.match(DRAWS, case.name):
+                continue
             if expected.dtype.name in TOLERANCES:
                 # As in ONNX's own runner.
                 rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol

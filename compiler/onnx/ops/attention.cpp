@@ -1,7 +1,7 @@
 // Attention and rotary position embedding.
-#include <cmath>
+#include "compiler/onnx/ops/attention.h"
 
-#include "compiler/onnx/operators.h"
+#include <cmath>
 
 namespace planish::importer {
 namespace {
@@ -9,27 +9,11 @@ namespace {
 // As [batch, heads, tokens, size]. An input with three axes has its heads side by side in the last.
 Value byHead(const Node& node, size_t position, const char* headCount) {
   const Value x = node.input(position, 3, 4);
-  if (x.rank() == 4) return x;
-  const int64_t heads = node.integer(headCount);
-  if (heads < 1) node.fail("attribute '", headCount, "' cannot be ", heads);
-  return moveAxis(reshape(x, {x.size(0), x.size(1), heads, floorDiv(x.size(2), heads)}), 2, 1);
+  return x.rank() == 4 ? x : splitHeads(x, node.integer(headCount));
 }
 
 // Undoes `byHead` for the first input.
-Value likeFirstInput(const Node& node, Value y) {
-  if (node.input(0).rank() == 4) return y;
-  return reshape(moveAxis(y, 1, 2), {y.size(0), y.size(2), y.size(1) * y.size(3)});
-}
-
-// Repeats each head of `x` for the query heads that share it.
-Value sharedAmong(Value x, const Expr& heads) {
-  const Expr group = floorDiv(heads, x.size(1));
-  x.graph().requireEqual(group * x.size(1), heads, "the query's heads are not a multiple of the key's");
-  return view(x, {x.size(0), heads, x.size(2), x.size(3)}, [&](Coordinates at) {
-    at[1] = floorDiv(at[1], group);
-    return at;
-  });
-}
+Value likeFirstInput(const Node& node, Value y) { return node.input(0).rank() == 4 ? y : joinHeads(y); }
 
 // What is added to the scores, in a shape that broadcasts to them. Null if nothing is.
 Value biasOf(const Node& node, Value query, Value key, const Expr& pastTokens) {
@@ -61,9 +45,7 @@ Value biasOf(const Node& node, Value query, Value key, const Expr& pastTokens) {
     else
       bias = pad(cast(mask, query.dtype()), Shape(mask.rank()), missing, -INFINITY);
   }
-  if (!allowed) return bias;
-  const Value penalty = where(allowed, full(graph, {}, query.dtype(), 0), -INFINITY);
-  return bias ? bias + penalty : penalty;
+  return allowed ? withPenalty(bias, allowed, query.dtype()) : bias;
 }
 
 Results importAttention(const Node& node) {
@@ -77,12 +59,10 @@ Results importAttention(const Node& node) {
     key = concat({node.input(4), key}, 2);
     value = concat({node.input(5), value}, 2);
   }
-  const auto headSize = query.size(3).asConstant();
-  if (!headSize && !node.has("scale")) node.fail("without attribute 'scale', the head size must be fixed");
-  const double scale = node.real("scale", 1 / std::sqrt(headSize.value_or(1)));
+  const double scale = node.has("scale") ? node.real("scale") : attentionScale(node, query);
   const double cap = node.real("softcap", 0);
-  const Value keys = sharedAmong(key, query.size(1));
-  const Value values = sharedAmong(value, query.size(1));
+  const Value keys = repeatHeads(key, query.size(1));
+  const Value values = repeatHeads(value, query.size(1));
   const Value bias = biasOf(node, query, key, pastTokens);
   // A query that may see no key gives zeros, while a NaN among the inputs stays one.
   const auto zeroWhereBlind = [&](Value x) {
@@ -106,30 +86,83 @@ Results importAttention(const Node& node) {
           cast(stages[mode], query.dtype())};
 }
 
+// The scores and the weights each pass through a subgraph, if there is one.
+Results importFlexAttention(const Node& node) {
+  const DType dtype = node.input(0).dtype();
+  const Value query = node.input(0, 4, 4);
+  const Value key = repeatHeads(node.input(1, 4, 4), query.size(1));
+  const Value value = repeatHeads(node.input(2, 4, 4), query.size(1));
+  const double scale = node.has("scale") ? node.real("scale") : attentionScale(node, query);
+  if (!node.has("score_mod") && !node.has("prob_mod")) return attention(query, key, value, {}, scale, false);
+  const DType wide = node.dtype("softmax_precision", widened(query).dtype());
+  const auto modified = [&](const char* name, Value x) {
+    if (!node.has(name)) return x;
+    const Values results = tensorsOf(node, node.subgraph(name, {x}).items);
+    if (results.size() != 1) node.fail("attribute '", name, "' must give one tensor");
+    requireShape(results[0], x.shape(), toText("the result of '", name, "'"));
+    return results[0];
+  };
+  const Value scores = cast(matmul(widened(query), moveAxis(widened(key), 2, 3)) * scale, wide);
+  const Value weights = modified("prob_mod", softmax(modified("score_mod", scores), 3));
+  return cast(matmul(weights, cast(value, wide)), dtype);
+}
+
 Results importRotaryEmbedding(const Node& node) {
   const Value x = byHead(node, 0, "num_heads");
   const int64_t stated = node.integer("rotary_embedding_dim", 0);
-  const Expr turned = stated == 0 ? x.size(3) : stated;
-  const Expr half = floorDiv(turned, 2);
-  const std::vector<Value> parts = split(x, 3, {turned, x.size(3) - turned});
-  // The two numbers of a pair lie along this axis.
-  const int pair = node.flag("interleaved") ? 4 : 3;
-  Shape paired{x.size(0), x.size(1), x.size(2), half};
-  paired.insert(paired.begin() + pair, 2);
-  const Value pairs = reshape(parts[0], paired);
   const auto table = [&](size_t position) {
     const Value rows = node.optionalInput(3) ? take(node.input(position, 2, 2), node.input(3, 2, 2), 0)
                                              : node.input(position, 3, 3);
-    node.graph().requireEqual(rows.size(2), half, "the tables do not have half the rotated size");
-    return broadcastTo(unsqueeze(rows, {1, pair}), paired);
+    node.graph().requireEqual(2 * rows.size(2), stated == 0 ? x.size(3) : stated,
+                              "the tables do not have half the rotated size");
+    return rows;
   };
-  const Value partner = slice(pairs, pair, 1, 2, -1);
-  const Value rotated =
-      pairs * table(1) + where(equal(positionsAlong(pairs, pair), 0), -partner, partner) * table(2);
-  return likeFirstInput(node, concat({reshape(rotated, parts[0].shape()), parts[1]}, 3));
+  return likeFirstInput(node, rotated(x, table(1), table(2), node.flag("interleaved")));
 }
 
 }  // namespace
+
+Value splitHeads(Value x, int64_t heads) {
+  if (heads < 1) x.graph().fail("there cannot be ", heads, " heads");
+  return moveAxis(reshape(x, {x.size(0), x.size(1), heads, floorDiv(x.size(2), heads)}), 2, 1);
+}
+
+Value joinHeads(Value x) { return reshape(moveAxis(x, 1, 2), {x.size(0), x.size(2), x.size(1) * x.size(3)}); }
+
+Value repeatHeads(Value x, const Expr& heads) {
+  const Expr group = floorDiv(heads, x.size(1));
+  x.graph().requireEqual(group * x.size(1), heads, "the query's heads are not a multiple of the key's");
+  return view(x, {x.size(0), heads, x.size(2), x.size(3)}, [&](Coordinates at) {
+    at[1] = floorDiv(at[1], group);
+    return at;
+  });
+}
+
+double attentionScale(const Node& node, Value query) {
+  if (const double stated = node.real("scale", 0); stated != 0) return stated;
+  if (!query.size(3).isConstant()) node.fail("without attribute 'scale', the head size must be fixed");
+  return 1 / std::sqrt(query.size(3).constantTerm());
+}
+
+Value withPenalty(Value bias, Value allowed, DType dtype) {
+  const Value penalty = where(allowed, full(allowed.graph(), {}, dtype, 0), -INFINITY);
+  return bias ? bias + penalty : penalty;
+}
+
+Value rotated(Value x, Value cosines, Value sines, bool interleaved) {
+  const Expr half = cosines.size(2);
+  const std::vector<Value> parts = split(x, 3, {2 * half, x.size(3) - 2 * half});
+  // The two numbers of a pair lie along this axis.
+  const int pair = interleaved ? 4 : 3;
+  Shape paired{x.size(0), x.size(1), x.size(2), half};
+  paired.insert(paired.begin() + pair, 2);
+  const Value pairs = reshape(parts[0], paired);
+  const auto spread = [&](Value table) { return broadcastTo(unsqueeze(table, {1, pair}), paired); };
+  const Value partner = slice(pairs, pair, 1, 2, -1);
+  const Value turned = pairs * spread(cosines) +
+                       where(equal(positionsAlong(pairs, pair), 0), -partner, partner) * spread(sines);
+  return concat({reshape(turned, parts[0].shape()), parts[1]}, 3);
+}
 
 Operators attentionOperators() {
   return {
@@ -138,6 +171,8 @@ Operators attentionOperators() {
        "softcap softmax_precision",
        importAttention, "The softmax is in float32, or in float64 for float64 inputs"},
       {"RotaryEmbedding", 23, 4, "interleaved num_heads rotary_embedding_dim", importRotaryEmbedding},
+      {"ai.onnx.preview.FlexAttention", 1, 3, "prob_mod scale score_mod softmax_precision",
+       importFlexAttention},
   };
 }
 

@@ -6,15 +6,6 @@ namespace {
 
 bool isTensor(const Binding& item) { return std::holds_alternative<Value>(item) && std::get<Value>(item); }
 
-Values tensorsOf(const Node& node, llvm::ArrayRef<Binding> items) {
-  Values tensors;
-  for (const Binding& item : items) {
-    if (!isTensor(item)) node.fail("its body gives something other than a tensor");
-    tensors.push_back(std::get<Value>(item));
-  }
-  return tensors;
-}
-
 Results resultsOf(const Values& tensors) { return std::vector<Binding>(tensors.begin(), tensors.end()); }
 
 Results importIf(const Node& node) {
@@ -35,7 +26,7 @@ std::vector<Binding> runBody(const Node& node, const Expr& counter, llvm::ArrayR
   std::vector<Binding> arguments{scalarOf(node.graph(), counter),
                                  full(node.graph(), {}, DType::boolean, true)};
   llvm::append_range(arguments, carried);
-  std::vector<Binding> results = node.subgraph("body", arguments).items;
+  std::vector<Binding> results = node.subgraph("body", arguments, counter).items;
   if (results.size() <= carried.size())
     node.fail("its body has ", results.size(), " outputs, but needs at least ", carried.size() + 1);
   return results;
@@ -105,7 +96,7 @@ Results importScan(const Node& node) {
 
   Values results = loop(node.graph(), scanned[0].size(0), states, [&](const Expr& counter, Values arguments) {
     for (const Value& x : scanned) arguments.push_back(squeeze(slice(x, 0, counter, 1), {0}));
-    const Values outputs = tensorsOf(node, node.subgraph("body", resultsOf(arguments).items).items);
+    const Values outputs = tensorsOf(node, node.subgraph("body", resultsOf(arguments).items, counter).items);
     const auto firstCollected = outputs.begin() + std::min(std::ssize(states), std::ssize(outputs));
     return Iteration{{outputs.begin(), firstCollected}, {firstCollected, outputs.end()}};
   });
@@ -118,6 +109,15 @@ Results importScan(const Node& node) {
 }
 
 }  // namespace
+
+Values tensorsOf(const Node& node, llvm::ArrayRef<Binding> items) {
+  Values tensors;
+  for (const Binding& item : items) {
+    if (!isTensor(item)) node.fail("its body gives something other than a tensor");
+    tensors.push_back(std::get<Value>(item));
+  }
+  return tensors;
+}
 
 Operators controlOperators() {
   return {

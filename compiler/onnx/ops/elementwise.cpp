@@ -168,14 +168,6 @@ Results importShrink(const Node& node) {
   return cast(where(less(x, -limit), x + bias, where(less(limit, x), x - bias, 0)), dtype);
 }
 
-Results importDropout(const Node& node) {
-  const Value x = node.input(0);
-  if (node.optionalInput(2) && node.numberInput(2).integer() != 0 &&
-      (!node.optionalInput(1) || node.numberInput(1).real() != 0))
-    node.fail("training mode is not supported");
-  return {x, full(node.graph(), x.shape(), node.opset() < 10 ? x.dtype() : DType::boolean, 1)};
-}
-
 }  // namespace
 
 Operators elementwiseOperators() {
@@ -205,7 +197,6 @@ Operators elementwiseOperators() {
       {"Cos", 7, 1, "", unary<cos>},
       {"Cosh", 9, 1, "", formula<hyperbolicCosine>},
       {"Div", 7, 2, "", binary<div>},
-      {"Dropout", 7, 3, "ratio seed", importDropout, "Not in training mode"},
       {"Elu", 6, 1, "alpha", formula<elu>},
       {"Equal", 7, 2, "", binary<equal>},
       {"Erf", 9, 1, "", unary<erf>},

@@ -129,6 +129,9 @@ Operators normalizationOperators() {
       {"LpNormalization", 1, 1, "axis p", importLpNormalization},
       {"MeanVarianceNormalization", 9, 1, "axes epsilon", importMeanVarianceNormalization},
       {"RMSNormalization", 23, 2, "axis epsilon stash_type", importRmsNormalization},
+      // ONNX Runtime's older name for it, which files have in either domain.
+      {"SimplifiedLayerNormalization", 1, 2, "axis epsilon stash_type", importRmsNormalization},
+      {"com.microsoft.SimplifiedLayerNormalization", 1, 2, "axis epsilon stash_type", importRmsNormalization},
   };
 }
 

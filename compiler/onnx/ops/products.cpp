@@ -149,12 +149,49 @@ Results importEinsum(const Node& node) {
   return summedExcept(total, output).ordered(output);
 }
 
+// Each row reads its own matrices, which suits few rows.
+Results importGroupedMatMul(const Node& node) {
+  const Value x = node.input(0, 2, 2);
+  const Value weights =
+      node.integer("transB", 0) != 0 ? moveAxis(node.input(1, 3, 3), 1, 2) : node.input(1, 3, 3);
+  const Value groups = node.input(2, 2, 2);
+  requireShape(x, {groups.size(0), weights.size(1)}, "the input");
+  const Value y = reduce(Reduction::sum, unsqueeze(x, {1, 3}) * take(weights, groups, 0), {2});
+  return node.optionalInput(3) ? y + take(node.input(3, 2, 2), groups, 0) : y;
+}
+
+// Gaussian elimination. Each step clears a column with the row that is largest there.
+Results importDet(const Node& node) {
+  Graph& graph = node.graph();
+  const Value x = cast(node.input(0, 2), DType::f64);
+  const Expr size = graph.requireEqual(x.size(-2), x.size(-1), "the matrices are not square");
+  const Shape batch(x.shape().begin(), x.shape().end() - 2);
+  if (size == 0) return full(graph, batch, node.input(0).dtype(), 1);
+  const Values initial{reshape(x, {product(batch), size, size}),
+                       full(graph, {product(batch), 1, 1}, x.dtype(), 1)};
+  const Values last = loop(graph, size, initial, [&](const Expr& step, const Values& carried) {
+    const Value matrix = carried[0];
+    const Value rows = positionsAlong(matrix, 1);
+    const Value now = scalarOf(graph, step);
+    const Value chosen = argsort(where(less(rows, now), -1, abs(slice(matrix, 2, step, 1))), 1, 1, true);
+    const Value pivotRow = gather(matrix, {matrix.size(0), 1, size}, std::identity(), {chosen}, {1});
+    const Value pivot = slice(pivotRow, 2, step, 1);
+    const Value swapped = where(equal(rows, chosen), slice(matrix, 1, step, 1), matrix);
+    return Iteration{{swapped - where(equal(pivot, 0), 0, slice(swapped, 2, step, 1) / pivot) * pivotRow,
+                      carried[1] * where(equal(chosen, now), pivot, -pivot)}};
+  });
+  return cast(reshape(last[1], batch), node.input(0).dtype());
+}
+
 }  // namespace
 
 Operators productOperators() {
   return {
+      {"Det", 11, 1, "", importDet},
       {"Einsum", 12, kVariadic, "equation", importEinsum},
       {"Gemm", 7, 3, "alpha beta transA transB", importGemm},
+      {"GroupedMatMul", 29, 4, "transB", importGroupedMatMul,
+       "Rows that choose the same group do not share its loads"},
       {"MatMul", 1, 2, "", [](const Node& node) -> Results { return matmul(node.input(0), node.input(1)); }},
   };
 }

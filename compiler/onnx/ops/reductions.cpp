@@ -62,41 +62,64 @@ Results argExtreme(const Node& node) {
   return withoutAxes(node, positionOfExtreme(x, Extreme, axis, node.flag("select_last_index")), {axis});
 }
 
-// Along the last axis, in quadratic time.
-Value runningTotalsOfFew(Reduction reduction, Value x, bool exclusive) {
-  const Value source = positionsAlong(x, -1);
-  const Value counted = lessEqual(source + int{exclusive}, unsqueeze(source, {1}));
-  return reduce(reduction, where(counted, unsqueeze(x, {-2}), identityOf(reduction, x.dtype())), {-1});
-}
-
-// Along the last axis: within blocks, and then over the blocks' totals.
-Value runningTotals(Reduction reduction, Value x, bool exclusive, int levels) {
-  constexpr int64_t kBlock = 32;
-  const Expr& length = x.size(-1);
-  if (levels == 1 || provablyAtMost(length, kBlock)) return runningTotalsOfFew(reduction, x, exclusive);
-  Shape after(x.rank());
-  after.back() = roundUp(length, kBlock) - length;
-  const Value padded = pad(x, Shape(x.rank()), after, identityOf(reduction, x.dtype()));
-  Shape shape = x.shape();
-  shape.back() = ceilDiv(length, kBlock);
-  shape.emplace_back(kBlock);
-  const Value blocks = reshape(padded, shape);
-  const Value before =
-      unsqueeze(runningTotals(reduction, reduce(reduction, blocks, {-1}), true, levels - 1), {-1});
-  const Value within = runningTotalsOfFew(reduction, blocks, exclusive);
-  return slice(reshape(reduction == Reduction::sum ? before + within : before * within, padded.shape()), -1,
-               0, length);
-}
-
 template <Reduction Kind>
 Results cumulative(const Node& node) {
   const int64_t axis = node.numberInput(1).integer();
   const auto directed = [&](Value x) {
     return node.flag("reverse") ? slice(x, -1, x.size(-1) - 1, x.size(-1), -1) : x;
   };
-  const Value rows = directed(moveAxis(widened(node.input(0)), axis, -1));
-  return cast(moveAxis(directed(runningTotals(Kind, rows, node.flag("exclusive"), 3)), -1, axis),
-              node.input(0).dtype());
+  Value rows = directed(moveAxis(node.input(0), axis, -1));
+  if (node.flag("exclusive")) {
+    Shape before(rows.rank());
+    Shape after(rows.rank());
+    before.back() = 1;
+    after.back() = -1;
+    rows = pad(rows, before, after, identityOf(Kind, rows.dtype()));
+  }
+  return moveAxis(directed(scan(Kind, rows, -1)), -1, axis);
+}
+
+Results importLogCumSumExp(const Node& node) {
+  const Value x = node.input(0, 1);
+  return cast(scan(Reduction::sum, asReal(x), node.integer("axis", 0), true), x.dtype());
+}
+
+// Counts each n-gram of the pool in each row, by comparing it with every place.
+Results importTfIdf(const Node& node) {
+  Graph& graph = node.graph();
+  const Value x = cast(node.input(0, 1, 2), DType::i64);
+  const Value pool = node.integerTensor("pool_int64s");
+  const Integers starts = node.integers("ngram_counts");
+  const Integers places = node.integers("ngram_indexes");
+  Values counts;
+  for (int64_t n = 1; n <= std::ssize(starts); ++n) {
+    const Expr end = n < std::ssize(starts) ? starts[n] : pool.size(0);
+    graph.requireAtMost(max(-starts[n - 1], max(starts[n - 1] - end, end - pool.size(0))), 0,
+                        "attribute 'ngram_counts' does not fit the pool");
+    const Value grams =
+        reshape(slice(pool, 0, starts[n - 1], end - starts[n - 1]), {floorDiv(end - starts[n - 1], n), n});
+    Shape shape(x.shape().begin(), x.shape().end() - 1);
+    const Expr gaps = n == 1 ? 1 : max(node.integer("max_skip_count"), 0) + 1;
+    shape.insert(shape.end(), {grams.size(0), gaps, x.size(-1), n});
+    const Value read = iota(
+        graph, shape, [](const Coordinates& at) { return at.end()[-2] + at.back() * (at.end()[-3] + 1); });
+    const Value fits = less(read, scalarOf(graph, x.size(-1)));
+    const auto row = [&](Coordinates at) { return Coordinates(at.begin(), at.begin() + x.rank()); };
+    const Value same =
+        fits & equal(gather(x, shape, row, {where(fits, read, 0)}, {x.rank() - 1}), unsqueeze(grams, {1, 2}));
+    const bool isWanted = n >= node.integer("min_gram_length") && n <= node.integer("max_gram_length");
+    counts.push_back(reduce(Reduction::sum,
+                            cast(reduce(Reduction::minimum, same, {-1}) & isWanted, DType::f32), {-2, -1}));
+  }
+  if (counts.empty() || places.empty()) node.fail("the pool is empty");
+  if (std::ranges::min(places) < 0) node.fail("attribute 'ngram_indexes' cannot hold a negative number");
+  Shape shape = x.shape();
+  shape.back() = std::min(std::ranges::max(places), kMaxSize) + 1;
+  const Value totals = scatter(full(graph, shape, DType::f32, 0), -1, node.integerTensor("ngram_indexes"),
+                               concat(counts, -1), Reduction::sum);
+  const std::string_view mode = node.choice("mode", {"TF", "IDF", "TFIDF"});
+  const Value frequencies = mode == "IDF" ? minimum(totals, 1) : totals;
+  return mode != "TF" && node.has("weights") ? frequencies * node.realTensor("weights") : frequencies;
 }
 
 Value logSoftmax(Value x, int64_t axis) {
@@ -157,6 +180,7 @@ Operators reductionOperators() {
       {"CumProd", 26, 2, "exclusive reverse", cumulative<Reduction::product>},
       {"CumSum", 11, 2, "exclusive reverse", cumulative<Reduction::sum>},
       {"Hardmax", 1, 1, "axis", alongRows<hardmax>},
+      {"LogCumSumExp", 29, 1, "axis", importLogCumSumExp},
       {"LogSoftmax", 1, 1, "axis", alongRows<logSoftmax>},
       {"NegativeLogLikelihoodLoss", 12, 3, "ignore_index reduction",
        [](const Node& node) -> Results { return negativeLogLikelihood(node, node.input(0, 2)); }},
@@ -172,6 +196,9 @@ Operators reductionOperators() {
       {"ReduceSumSquare", 1, 2, kReduce, reduction<sumOfSquares>},
       {"Softmax", 1, 1, "axis", alongRows<softmax>},
       {"SoftmaxCrossEntropyLoss", 12, 3, "ignore_index reduction", importCrossEntropy},
+      {"TfIdfVectorizer", 9, 1,
+       "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s weights",
+       importTfIdf, "Not for strings. Time grows with the pool's size"},
   };
 }
 

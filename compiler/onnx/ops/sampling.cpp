@@ -32,6 +32,19 @@ Ratio simplestRatio(const Node& node, double number) {
   return {tops[1], bottoms[1]};
 }
 
+// The same for a number that may be known only at run time, where the bottom is searched for.
+Ratio simplestRatio(const Node& node, Value number) {
+  if (const auto known = knownNumbers(number)) return simplestRatio(node, known->front().real());
+  constexpr int64_t kMostTried = 4096;
+  constexpr int64_t kFinest = 1 << 24;
+  const Value wide = cast(number, DType::f64);
+  const Value tried = cast(countTo(node.graph(), kMostTried) + 1, DType::f64);
+  const Value fits = equal(cast(round(wide * tried) / tried, number.dtype()), number);
+  const Value bottom = reduce(Reduction::minimum, where(fits, tried, kFinest), {0}, true);
+  const Shape parts = readSizes(cast(concat({round(wide * bottom), bottom}, 0), DType::i64));
+  return {parts[0], max(parts[1], 1)};
+}
+
 Value linearWeight(Value distance) { return maximum(1 - abs(distance), 0); }
 
 Value cubicWeight(Value distance, double a) {
@@ -89,19 +102,20 @@ class Resizer {
  private:
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
 
-  std::vector<Scalar> scales() const {
-    if (node_.has("scales")) {
-      const std::vector<float> listed = node_.reals("scales");
-      return {listed.begin(), listed.end()};
-    }
+  std::vector<Ratio> scales() const {
     const size_t position = node_.opset() < 11 ? 1 : 2;
-    return node_.optionalInput(position) ? node_.numbersInput(position) : std::vector<Scalar>();
+    if (!node_.has("scales") && !node_.optionalInput(position)) return {};
+    const Value all = node_.has("scales") ? node_.realTensor("scales") : node_.input(position, 1, 1);
+    std::vector<Ratio> ratios;
+    for (int64_t i = 0; i < all.size(0).asConstant().value_or(0) && i <= node_.input(0).rank(); ++i)
+      ratios.push_back(simplestRatio(node_, slice(all, 0, i, 1)));
+    return ratios;
   }
 
   std::vector<Stretch> stretches(Value x) const {
     const Integers axes = node_.integers("axes", countUp(0, x.rank()));
     const Shape sizes = node_.optionalInput(3) ? node_.sizesInput(3) : Shape();
-    const std::vector<Scalar> factors = sizes.empty() ? scales() : std::vector<Scalar>();
+    const std::vector<Ratio> factors = sizes.empty() ? scales() : std::vector<Ratio>();
     if (sizes.size() + factors.size() != axes.size())
       node_.fail("it needs ", axes.size(), " scales or as many sizes");
     const std::vector<Scalar> region = crops() ? node_.numbersInput(1) : std::vector<Scalar>();
@@ -110,7 +124,7 @@ class Resizer {
     std::vector<Stretch> all;
     for (const auto [i, axis] : llvm::enumerate(axes)) {
       const Expr& from = x.size(axis);
-      const Ratio scale = sizes.empty() ? simplestRatio(node_, factors[i].real()) : Ratio{sizes[i], from};
+      const Ratio scale = sizes.empty() ? factors[i] : Ratio{sizes[i], from};
       node_.graph().requireAtMost(sizes.empty() ? 1 : 0, scale.top, "scales and sizes must be positive");
       all.push_back(
           {x.axis(axis), from, sizes.empty() ? floorDiv(from * scale.top, scale.bottom) : sizes[i], scale});
@@ -173,12 +187,14 @@ class Resizer {
   Value nearest(Value x, const Stretch& s) const {
     std::string_view rounding =
         node_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-    if (node_.opset() < 11) rounding = provablyAtMost(s.scale.bottom, s.scale.top) ? "floor" : "ceil";
+    // Before opset 11, only shrinking rounds up.
+    const Expr shrinks = node_.opset() < 11 ? isAtMost(s.scale.top + 1, s.scale.bottom) : 0;
+    if (node_.opset() < 11) rounding = "floor";
     Shape shape = x.shape();
     shape[s.axis] = s.to;
     return view(x, shape, [&](Coordinates at) {
       const auto [top, bottom] = source(s, at[s.axis]);
-      at[s.axis] = clamped(rounding == "floor"               ? floorDiv(top, bottom)
+      at[s.axis] = clamped(rounding == "floor"               ? floorDiv(top + shrinks * (bottom - 1), bottom)
                            : rounding == "ceil"              ? ceilDiv(top, bottom)
                            : rounding == "round_prefer_ceil" ? floorDiv(2 * top + bottom, 2 * bottom)
                                                              : ceilDiv(2 * top - bottom, 2 * bottom),
@@ -187,19 +203,13 @@ class Resizer {
     });
   }
 
-  // Below 1 where antialiasing widens the filter.
-  double sharpness(const Stretch& s) const {
-    if (!node_.flag("antialias") || provablyAtMost(s.scale.bottom, s.scale.top) || s.to == 0) return 1;
-    if (!s.scale.top.isConstant() || !s.scale.bottom.isConstant())
-      node_.fail("antialiasing needs a fixed scale");
-    return static_cast<double>(s.scale.top.constantTerm()) /
-           static_cast<double>(s.scale.bottom.constantTerm());
-  }
-
   Value interpolated(Value x, const Stretch& s) const {
     Graph& graph = node_.graph();
-    const double narrowing = sharpness(s);
-    const auto reach = static_cast<int64_t>(std::ceil((mode_ == "cubic" ? 2 : 1) / narrowing));
+    // Antialiasing widens the filter by as much as the axis shrinks.
+    const bool widens = node_.flag("antialias") && !provablyAtMost(s.scale.bottom, s.scale.top);
+    const Ratio width = widens ? Ratio{max(s.scale.top, s.scale.bottom), max(s.scale.top, 1)} : Ratio{1, 1};
+    const Value narrowing = scalarOf(graph, width.bottom, x.dtype()) / scalarOf(graph, width.top, x.dtype());
+    const Expr reach = ceilDiv((mode_ == "cubic" ? 2 : 1) * width.top, width.bottom);
     const auto tap = [&](const Expr& i, const Expr& number) {
       const Ratio position = source(s, i);
       return floorDiv(position.top, position.bottom) + number + 1 - reach;
@@ -219,7 +229,7 @@ class Resizer {
       });
       weights = where(less(margin, 0), 0, weights);
     }
-    if (node_.flag("exclude_outside") || narrowing != 1)
+    if (node_.flag("exclude_outside") || widens)
       weights = weights / reduce(Reduction::sum, weights, {0}, true);
 
     Shape shape = x.shape();
@@ -231,10 +241,10 @@ class Resizer {
       return read;
     });
     weights = view(weights, shape, [&](const Coordinates& at) { return Coordinates{at[0], at[s.axis + 1]}; });
-    if (reach > 2) return reduce(Reduction::sum, values * weights, {0});
+    if (reach != 1 && reach != 2) return reduce(Reduction::sum, values * weights, {0});
     // A few taps are quicker as a plain sum, which needs no kernel of its own.
     Value total;
-    for (int64_t number = 0; number < 2 * reach; ++number) {
+    for (int64_t number = 0; number < 2 * reach.constantTerm(); ++number) {
       const Value term = take(values, scalarOf(graph, number), 0) * take(weights, scalarOf(graph, number), 0);
       total = total ? total + term : term;
     }
@@ -352,7 +362,7 @@ Operators samplingOperators() {
       {"Resize", 10, 4,
        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
        "keep_aspect_ratio_policy mode nearest_mode",
-       importResize, "Antialiasing needs a fixed scale"},
+       importResize},
       {"Upsample", 7, 2, "mode scales", importResize},
   };
 }

@@ -1,4 +1,4 @@
-// Sequences, which are resolved while compiling.
+// Sequences and optional values, which are resolved while compiling.
 #include "compiler/onnx/operators.h"
 
 namespace planish::importer {
@@ -59,11 +59,42 @@ Results importConcatFromSequence(const Node& node) {
   return concat(items, node.integer("axis"));
 }
 
+Results importSequenceMap(const Node& node) {
+  const size_t length = node.sequence(0).size();
+  std::vector<Binding> results(node.outputCount(), Sequence());
+  for (size_t i = 0; i < length; ++i) {
+    std::vector<Binding> arguments;
+    for (size_t position = 0; position < node.inputCount(); ++position) {
+      const auto* items = std::get_if<Sequence>(&node.binding(position));
+      if (items && items->size() != length) node.fail("its sequences differ in length");
+      arguments.push_back(items ? (*items)[i] : node.binding(position));
+    }
+    const Values items = tensorsOf(node, node.subgraph("body", arguments, static_cast<int64_t>(i)).items);
+    if (items.size() != results.size())
+      node.fail("its body has ", items.size(), " outputs, not ", results.size());
+    for (const auto [sequence, item] : llvm::zip(results, items))
+      std::get<Sequence>(sequence).push_back(item);
+  }
+  return results;
+}
+
+// An optional value is its element, or is like an omitted input.
+Results importOptional(const Node& node) { return {node.hasInput(0) ? node.binding(0) : Value()}; }
+
+Results importOptionalGetElement(const Node& node) {
+  if (!node.hasInput(0)) node.fail("the optional value is empty");
+  return {node.binding(0)};
+}
+
 }  // namespace
 
 Operators sequenceOperators() {
   return {
       {"ConcatFromSequence", 11, 1, "axis new_axis", importConcatFromSequence},
+      {"Optional", 15, 1, "type", importOptional},
+      {"OptionalGetElement", 15, 1, "", importOptionalGetElement},
+      {"OptionalHasElement", 15, 1, "",
+       [](const Node& node) -> Results { return full(node.graph(), {}, DType::boolean, node.hasInput(0)); }},
       {"SequenceAt", 11, 2, "", importSequenceAt},
       {"SequenceConstruct", 11, kVariadic, "", [](const Node& node) -> Results { return {node.inputs()}; }},
       {"SequenceEmpty", 11, 0, "dtype", [](const Node&) -> Results { return {Sequence()}; }},
@@ -71,6 +102,7 @@ Operators sequenceOperators() {
       {"SequenceInsert", 11, 3, "", importSequenceInsert},
       {"SequenceLength", 11, 1, "",
        [](const Node& node) -> Results { return scalarOf(node.graph(), std::ssize(node.sequence(0))); }},
+      {"SequenceMap", 17, kVariadic, "body", importSequenceMap},
       {"SplitToSequence", 11, 2, "axis keepdims", importSplitToSequence, "The number of parts must be fixed"},
   };
 }

@@ -8,18 +8,11 @@
 namespace planish::importer {
 namespace {
 
-template <class Number>
-Value listed(const Node& node, DType dtype, const std::vector<Number>& numbers) {
-  const auto bytes = std::as_bytes(std::span(numbers));
-  return constant(node.graph(), dtype, {std::ssize(numbers)},
-                  ConstantData::owning({bytes.begin(), bytes.end()}));
-}
-
 Results importConstant(const Node& node) {
   if (node.has("value_float")) return full(node.graph(), {}, DType::f32, node.real("value_float"));
   if (node.has("value_int")) return scalarOf(node.graph(), node.integer("value_int"));
-  if (node.has("value_floats")) return listed(node, DType::f32, node.reals("value_floats"));
-  if (node.has("value_ints")) return listed(node, DType::i64, node.integers("value_ints"));
+  if (node.has("value_floats")) return node.realTensor("value_floats");
+  if (node.has("value_ints")) return node.integerTensor("value_ints");
   return node.tensor("value");
 }
 

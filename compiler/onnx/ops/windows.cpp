@@ -1,75 +1,8 @@
 // The operators that slide a window over the axes after batch and channel: convolutions and pools.
-#include "compiler/onnx/operators.h"
+#include "compiler/onnx/ops/window.h"
 
 namespace planish::importer {
 namespace {
-
-// The attributes that these operators share. Each list has an entry for each spatial axis.
-struct Window {
-  Shape sizes;
-  Integers strides;
-  Integers dilations;
-  Shape before;
-  Shape after;
-  std::string_view autoPad;
-
-  Window(const Node& node, Shape windowSizes)
-      : sizes(std::move(windowSizes)),
-        strides(listOf(node, "strides", rank(), 1)),
-        dilations(listOf(node, "dilations", rank(), 1)),
-        before(rank()),
-        after(rank()),
-        autoPad(node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
-    if (autoPad != "NOTSET") return;
-    const Integers pads = listOf(node, "pads", 2 * rank(), 0);
-    before.assign(pads.begin(), pads.begin() + rank());
-    after.assign(pads.begin() + rank(), pads.end());
-  }
-
-  // `least` is also the default.
-  static Integers listOf(const Node& node, const char* name, int count, int64_t least) {
-    Integers list = node.integers(name, Integers());
-    if (list.empty()) list.assign(count, least);
-    if (std::ssize(list) != count)
-      node.fail("attribute '", name, "' needs ", count, " numbers, not ", list.size());
-    for (const int64_t number : list)
-      if (number < least || number > INT_MAX) node.fail("attribute '", name, "' cannot hold ", number);
-    return list;
-  }
-
-  int rank() const { return static_cast<int>(sizes.size()); }
-  bool padsToSame() const { return autoPad.starts_with("SAME"); }
-  Expr span(int axis) const { return (sizes[axis] - 1) * dilations[axis] + 1; }
-
-  void sharePadding(int axis, const Expr& total) {
-    before[axis] = autoPad == "SAME_UPPER" ? floorDiv(total, 2) : ceilDiv(total, 2);
-    after[axis] = total - before[axis];
-  }
-
-  void fitTo(Value x) {
-    for (int axis = 0; padsToSame() && axis < rank(); ++axis) {
-      const Expr& size = x.size(axis + 2);
-      sharePadding(axis, max(roundUp(size, strides[axis]) - strides[axis] + span(axis) - size, 0));
-    }
-  }
-
-  Value padded(Value x, Scalar fill = 0) const {
-    const auto withLeading = [](Shape amounts) {
-      amounts.insert(amounts.begin(), 2, 0);
-      return amounts;
-    };
-    return pad(x, withLeading(before), withLeading(after), fill);
-  }
-};
-
-Shape spatialShape(Value x) { return {x.shape().begin() + 2, x.shape().end()}; }
-
-Window filterWindow(const Node& node, Value filter) {
-  if (const Integers stated = node.integers("kernel_shape", Integers()); !stated.empty())
-    for (const auto [i, size] : llvm::enumerate(Window::listOf(node, "kernel_shape", filter.rank() - 2, 1)))
-      node.graph().requireEqual(size, filter.size(i + 2), "attribute 'kernel_shape' does not fit the filter");
-  return {node, spatialShape(filter)};
-}
 
 Value withBias(const Node& node, Value y) {
   return node.optionalInput(2) ? y + alongAxis(node.input(2), y, 1) : y;
@@ -261,6 +194,53 @@ Results importMaxPool(const Node& node) {
   return {largest, take(reshape(columnMajor, {product(x.shape())}), first, 0)};
 }
 
+Results importMaxUnpool(const Node& node) {
+  Graph& graph = node.graph();
+  const Value x = node.input(0, 3);
+  requireShape(node.input(1), x.shape(), "the indices");
+  const Integers sizes = Window::listOf(node, "kernel_shape", x.rank() - 2, 1);
+  const Window window(node, {sizes.begin(), sizes.end()});
+  Shape shape = x.shape();
+  for (int axis = 0; axis < window.rank(); ++axis)
+    shape[axis + 2] = max(
+        (shape[axis + 2] - 1) * window.strides[axis] + sizes[axis] - window.before[axis] - window.after[axis],
+        0);
+  if (node.optionalInput(2)) shape = node.sizesInput(2);
+  const Shape flat{product(x.shape())};
+  const Value positions = take(countTo(graph, product(shape)), reshape(node.input(1), flat), 0);
+  return reshape(scatter(full(graph, {product(shape)}, x.dtype(), 0), 0, positions, reshape(x, flat)), shape);
+}
+
+Results importCol2Im(const Node& node) {
+  Graph& graph = node.graph();
+  const Value x = node.input(0, 3, 3);
+  const Shape image = node.sizesInput(1);
+  const Window window(node, node.sizesInput(2));
+  if (std::ssize(image) != window.rank()) node.fail("the image and the block differ in rank");
+  const Shape positions = window.positionsIn(image);
+  const Expr taps = product(window.sizes);
+  graph.requireAtMost(1, taps, "the block cannot be empty");
+  graph.requireEqual(x.size(2), product(positions), "the number of blocks does not fit the image");
+  Shape padded = image;
+  for (const auto [size, before, after] : llvm::zip(padded, window.before, window.after))
+    size = before + size + after;
+  const Value places = iota(graph, {taps * x.size(2)}, [&](const Coordinates& at) {
+    const Coordinates pair = delinearize(at[0], Shape{taps, x.size(2)});
+    Coordinates place;
+    for (int axis = 0; axis < window.rank(); ++axis)
+      place.push_back(
+          window.place(axis, delinearize(pair[1], positions), delinearize(pair[0], window.sizes)));
+    return linearize(place, padded);
+  });
+  Shape shape{x.size(0), floorDiv(x.size(1), max(taps, 1))};
+  const Value sums = scatter(full(graph, {shape[0], shape[1], product(padded)}, x.dtype(), 0), 2, places,
+                             reshape(x, {shape[0], shape[1], places.size(0)}), Reduction::sum);
+  llvm::append_range(shape, padded);
+  Value y = reshape(sums, shape);
+  for (int axis = 0; axis < window.rank(); ++axis) y = slice(y, axis + 2, window.before[axis], image[axis]);
+  return y;
+}
+
 Value normOf(const Node& node, llvm::function_ref<Value(Value)> sum) {
   const int64_t p = node.integer("p", 2);
   if (p < 1) node.fail("attribute 'p' cannot be ", p);
@@ -291,6 +271,7 @@ Operators windowOperators() {
       {"AveragePool", 7, 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
        importAveragePool, "The divisor never counts what `ceil_mode` adds beyond the padding"},
       {"CausalConvWithState", 27, 4, "activation dilation", importCausalConv},
+      {"Col2Im", 18, 3, "dilations pads strides", importCol2Im},
       {"Conv", 1, 3, kConvolutionAttributes, importConv},
       {"ConvTranspose", 1, 3,
        "auto_pad dilations group kernel_shape output_padding output_shape pads strides", importConvTranspose,
@@ -305,6 +286,7 @@ Operators windowOperators() {
       {"LpPool", 2, 1, "auto_pad ceil_mode dilations kernel_shape p pads strides", importLpPool},
       {"MaxPool", 1, 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
        importMaxPool},
+      {"MaxUnpool", 9, 3, "kernel_shape pads strides", importMaxUnpool},
   };
 }
 
