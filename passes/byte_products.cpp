@@ -148,17 +148,24 @@ Value byteProduct(ir::ContractionOp product, Quantized a, Quantized b, DType lhs
   return cast(a.scale || b.scale ? sums * widened(a.scale ? a.scale : b.scale) : sums, dtype);
 }
 
+// A float product has the choice. It loses by bytes that must be rearranged on every run: a right operand
+// that is no weight, or overlapping windows over channels that do not fill words, as an image's.
+bool gainsFromBytes(ir::ContractionOp product, const Constness& isConstant) {
+  constexpr int kBytesPerWord = 4;
+  const ir::TensorType lhs = ir::typeOf(product.getLhs());
+  const ir::TensorType root = ir::typeOf(ir::operandRoot(product.getLhs()));
+  const bool hasOddWindows = typicalSize(lhs.elements()) > typicalSize(root.elements()) &&
+                             lhs.shape()[2].knownDivisor() % kBytesPerWord != 0;
+  return isFloat(lhs.dtype()) && !hasOddWindows && provablyAtMost(lhs.shape()[2], kLongestExactSum) &&
+         (isConstant(product.getRhs()) || isConstant.isEncoded(product.getRhs()));
+}
+
 }  // namespace
 
 void narrowProducts(ir::Graph& graph, DType lhsType) {
   const Constness isConstant(graph);
   for (ir::ContractionOp product : llvm::to_vector(graph.body().getOps<ir::ContractionOp>())) {
-    // Packing bytes on every run would cost a float product more than it gains.
-    const bool hasWeights = isConstant(product.getRhs()) || isConstant.isEncoded(product.getRhs());
-    if (ir::dtypeOf(product) != DType::i32 &&
-        !(isFloat(ir::dtypeOf(product)) && hasWeights &&
-          provablyAtMost(ir::shapeOf(product.getLhs())[2], kLongestExactSum)))
-      continue;
+    if (ir::dtypeOf(product) != DType::i32 && !gainsFromBytes(product, isConstant)) continue;
     graph.insertBefore(product);
     const auto a = Matcher(graph, product.getLhs(), 2).match();
     const auto b = a ? Matcher(graph, product.getRhs(), 1).match() : std::nullopt;

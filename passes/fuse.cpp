@@ -186,11 +186,19 @@ ir::FusionOp outline(ir::Graph& graph, mlir::Value result, const Planner& planne
   return fusion;
 }
 
+// Weights that must be decoded into memory then take turns in it.
+void decodeLate(ir::Graph& graph, const Constness& isConstant) {
+  for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(llvm::reverse(graph.body()))))
+    if (op->getNumResults() == 1 && isConstant.isEncoded(op->getResult(0)))
+      op->moveBefore(*llvm::min_element(op->getUsers(), BlockOrder()));
+}
+
 }  // namespace
 
 void fuse(ir::Graph& graph) {
   dropUnused(graph.body());
   const Constness isConstant(graph);
+  decodeLate(graph, isConstant);
   const Planner planner(graph, isConstant);
   std::vector<std::pair<mlir::Value, ir::FusionOp>> fusions;
   for (mlir::Operation& op : graph.body())

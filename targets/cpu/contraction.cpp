@@ -12,6 +12,7 @@ constexpr int64_t kCacheLineBytes = 64;
 constexpr int kMostRowsWhileDecoding = 4;
 // Steps that share one load of a word of codes, and of its scale.
 constexpr int64_t kStepsDecodedTogether = 16;
+constexpr int64_t kPrefetchedCodeBytes = 4096;
 
 class ContractionEmitter {
  public:
@@ -220,6 +221,7 @@ class ContractionEmitter {
           for (int64_t line = 0; isPacked_ && line * 2 * kCacheLineBytes < rowBytes(); ++line)
             task_.prefetch(
                 task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
+          if (decodesHere) prefetchCodes(work.panel, start + k);
           const auto ofRow = [&](int row) {
             const auto& [address, stride] = left[row];
             return address + (tabulated ? tabulated : task_.value(k) * stride);
@@ -268,6 +270,21 @@ class ContractionEmitter {
     });
   }
 
+  // Codes lie in the order in which they are decoded. Call for every step, to fetch those of a later one.
+  void prefetchCodes(const Expr& panel, const Expr& k) {
+    for (const mlir::Value input : task_.fusion().body().getArguments()) {
+      const ir::TensorType type = ir::typeOf(input);
+      if (type.layout() != tile_.panels()) continue;
+      const int64_t steps = ceilDiv(depth_, type.shape()[1]).constantTerm();
+      if (steps > kStepsDecodedTogether || mod(k, steps) != 0) continue;
+      const Coordinates at{type.shape()[0] == 1 ? 0 : batch_, floorDiv(k, steps), panel * tile_.width()};
+      const Pointer row(task_.at(task_.input(input), type.layout().offset(at, type.shape())).address(),
+                        task_.integerType(8));
+      for (int64_t byte = 0; byte < tile_.width() * byteWidth(type.storage()); byte += kCacheLineBytes)
+        task_.prefetch(row + (kPrefetchedCodeBytes + byte));
+    }
+  }
+
   Pointer decodedAt(const Expr& panelInStage, const Expr& k, int vector) {
     return task_.at(*decoded_,
                     (panelInStage * stageDepth() + k) * tile_.width() + int64_t{vector} * tile_.lanes);
@@ -277,6 +294,7 @@ class ContractionEmitter {
     task_.forEach(schedule_.panelsPerStage, [&](const Expr& inGroup) {
       const std::vector<Columns> columns = columnsOf(group * schedule_.panelsPerStage + inGroup);
       foldSteps(stageDepth(), true, columns, {}, [&](const Expr& k, Readers& readers, const Vals&) {
+        prefetchCodes(group * schedule_.panelsPerStage + inGroup, stage * stageDepth() + k);
         for (int vector = 0; vector < tile_.vectors; ++vector) {
           const Val weights =
               readers[vector].read(op_.getRhs(), {batch_, stage * stageDepth() + k, columns[vector].at});

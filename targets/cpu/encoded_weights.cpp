@@ -41,10 +41,26 @@ class Packer {
       if (!inner) return {};
       arguments.push_back(inner.mlir());
     }
+    if (const Value entries = asLookUp(map, arguments)) return entries;
     return graph_.create<ir::MapOp>(shape_, dtype, map.getFunction(), arguments);
   }
 
  private:
+  // Where a register holds a whole table, one permutation masks a 4-bit code, converts it and centres it.
+  Value asLookUp(ir::MapOp map, llvm::ArrayRef<mlir::Value> arguments) const {
+    const DType dtype = ir::dtypeOf(map);
+    if (tile_.lanes != passes::kTableEntries || !isFloat(dtype)) return {};
+    const Value first = graph_(arguments[0]);
+    if (isSmallInteger(first.dtype()) && bitWidth(first.dtype()) == 4) {
+      const Value all = iota(graph_, {passes::kTableEntries}, [](const Coordinates& at) { return at[0]; });
+      return lookUp(cast(cast(all, first.dtype()), dtype), cast(first, DType::u4));
+    }
+    mlir::Operation* earlier = arguments[0].getDefiningOp();
+    const auto zero = map.getFunction() == ir::ScalarOp::sub ? ir::knownSplat(arguments[1]) : std::nullopt;
+    if (!zero || !passes::isLookUp(earlier)) return {};
+    return lookUp(graph_(earlier->getOperand(0)) - *zero, graph_(earlier->getOperand(1)));
+  }
+
   static bool mentions(const Coordinates& coordinates, const Expr& index) {
     return llvm::any_of(coordinates, [&](const Expr& position) { return position.dependsOn(index); });
   }

@@ -30,10 +30,30 @@ void storePaddingOfShortRuns(ir::Graph& graph, mlir::OpOperand& lhs) {
   if (use->get().getDefiningOp<ir::PadOp>()) storeAs(graph, *use, ir::typeOf(use->get()).layout());
 }
 
+mlir::OpOperand& useOfRoot(mlir::OpOperand& operand) {
+  mlir::OpOperand* use = &operand;
+  while (use->get() != ir::operandRoot(use->get())) use = &use->get().getDefiningOp()->getOpOperand(0);
+  return *use;
+}
+
 // One load takes a whole step of a row. Whatever fills the last step meets zeros in the right operand.
 void storeInWholeSteps(ir::Graph& graph, mlir::OpOperand& lhs, int step) {
-  const ir::Run run = ir::longestRun(lhs.get(), 2);
-  if (run.stride == 1 && run.length.knownDivisor() % step == 0) return;
+  const auto hasWholeSteps = [&] {
+    const ir::Run run = ir::longestRun(lhs.get(), 2);
+    return run.stride == 1 && run.length.knownDivisor() % step == 0;
+  };
+  if (hasWholeSteps()) return;
+  // Windows repeat their source's elements, so it is better to reorder that, if some order will do.
+  mlir::OpOperand& use = useOfRoot(lhs);
+  const mlir::Value root = use.get();
+  for (const int innermost : llvm::seq(graph(root).rank())) {
+    std::vector<int> order = ir::typeOf(root).layout().order(ir::typeOf(root).rank());
+    std::erase(order, innermost);
+    order.push_back(innermost);
+    storeAs(graph, use, ir::Layout::ordered(order));
+    if (hasWholeSteps()) return;
+    use.set(root);
+  }
   storeAs(graph, lhs, ir::Layout({{0}, {1}, {2, step}, {2, 1, step}}));
 }
 
@@ -53,10 +73,8 @@ void storeResultsWide(ir::Graph& graph, const passes::Constness& isConstant) {
 void storeWide(ir::Graph& graph, mlir::OpOperand& lhs) {
   const mlir::Value root = ir::operandRoot(lhs.get());
   if (!isHalf(ir::typeOf(root).storage())) return;
-  mlir::OpOperand* use = &lhs;
-  while (use->get() != root) use = &use->get().getDefiningOp()->getOpOperand(0);
   graph.insertAfter(root.getDefiningOp());
-  use->set(copy(graph(root), ir::typeOf(root).layout(), DType::f32).mlir());
+  useOfRoot(lhs).set(copy(graph(root), ir::typeOf(root).layout(), DType::f32).mlir());
 }
 
 void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor& processor,

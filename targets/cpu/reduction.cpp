@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kMostTaps = 25;
 // Longer sums are made of partial sums, which keeps their rounding error small.
 constexpr int64_t kLongestSum = 2048;
+// Combining these among themselves first shortens the chain through the running total.
+constexpr int64_t kVectorsPerTurn = 4;
 
 Coordinates joined(Coordinates row, const Coordinates& column) {
   llvm::append_range(row, column);
@@ -149,6 +151,21 @@ class ReductionEmitter {
     const bool isInnermost = counters.size() + 1 == columns_.shape.size();
     const auto part = [&](const Expr& start, const Expr& count) {
       if (isInnermost && alongRows_) {
+        const int64_t together = std::gcd(count.knownDivisor(), kVectorsPerTurn * lanes_) / lanes_;
+        if (together > 1) {
+          const Lanes all = task_.makeLanes(lanes_);
+          return task_.fold(
+              floorDiv(count, together * lanes_), {identity(reduce)},
+              [&](const Expr& turn, const Vals& total) {
+                Val sum;
+                for (int64_t vector = 0; vector < together; ++vector) {
+                  const Val next =
+                      read(start + (turn * together + vector) * lanes_ + all.index, all).spread(lanes_);
+                  sum = sum ? combine(reduce, sum, next) : next;
+                }
+                return Vals{combine(reduce, total[0], sum)};
+              })[0];
+        }
         return task_.foldVectors(count, lanes_, {identity(reduce)},
                                  [&](const Expr& at, const Lanes& some, const Vals& total) {
                                    const Val next = combine(reduce, total[0], read(start + at, some));

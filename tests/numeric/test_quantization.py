@@ -1,10 +1,11 @@
 """Quantised products against arithmetic in NumPy, and packed weights against ONNX Runtime."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import Input, assert_agree, each, f32, make_model, onnx_reference, random, weights
+from harness import Device, Input, assert_agree, each, f32, make_model, onnx_reference, random, weights
 from ml_dtypes import float4_e2m1fn, float8_e4m3fn, iinfo, int2, int4, uint4
 
 import planish
@@ -59,6 +60,13 @@ def test_extreme_bytes_do_not_saturate(device, left, right):
     )
     actual = device.run(lambda op, x: op.MatMulInteger(x, b.T.copy()), a)
     assert_agree(actual, (wide(a) @ wide(b).T).astype(np.int32))
+
+
+@pytest.mark.skipif("avx512bw" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-512")
+def test_bytes_on_avx512_without_vnni(tmp_path):
+    a, b = codes(19, 131), codes(131, 150, dtype="int8")
+    actual = Device("cpu", "cpu:avx512", tmp_path).run(lambda op, x: op.MatMulInteger(x, b), a)
+    assert_agree(actual, (wide(a) @ wide(b)).astype(np.int32))
 
 
 @PAIRS

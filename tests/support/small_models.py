@@ -14,6 +14,9 @@ DTYPES = [
     "uint64",
     "float16",
     ml_dtypes.bfloat16,
+    ml_dtypes.float8_e4m3fn,
+    ml_dtypes.float8_e5m2,
+    ml_dtypes.int4,
     "float32",
     "float64",
 ]

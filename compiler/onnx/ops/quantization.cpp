@@ -63,12 +63,14 @@ Results importDequantizeLinear(const Node& node) {
                      node.dtype("output_dtype", isSmallFloat(scale.dtype()) ? DType::f32 : scale.dtype()));
 }
 
-// The largest element and the negated least, or 0 if that is more. One kernel finds both for each row, so
-// that threads share the work.
-Value reachOf(Value x) {
-  const Value signs = cast(fromElements(x.graph(), {2, 1}, {1, -1}), x.dtype());
-  const Value ofRows = reduce(Reduction::maximum, (x.rank() == 0 ? x : unsqueeze(x, {-2})) * signs, {-1});
-  return maximum(reduce(Reduction::maximum, ofRows, countUp(0, ofRows.rank() - 1)), 0);
+// Of all elements. Keeping an axis at first lets threads share the work.
+Value extremeOf(Reduction reduction, Value x) {
+  if (x.rank() >= 2) {
+    Integers axes = countUp(0, x.rank());
+    std::erase(axes, x.rank() - 2);
+    x = reduce(reduction, x, axes);
+  }
+  return reduce(reduction, x, countUp(0, x.rank()));
 }
 
 struct Quantized {
@@ -78,12 +80,10 @@ struct Quantized {
 };
 
 Quantized quantizedToFit(Value x) {
-  const Value reach = reachOf(x);
-  const Value above = reshape(slice(reach, 0, 0, 1), {});
-  const Value below = reshape(slice(reach, 0, 1, 1), {});
-  const Value range = above + below;
-  const Value scale = where(equal(range, 0), 1, range / 255);
-  const Value zero = quantized(below / scale, {}, DType::u8);
+  const Value low = minimum(extremeOf(Reduction::minimum, x), 0);
+  const Value high = maximum(extremeOf(Reduction::maximum, x), 0);
+  const Value scale = where(equal(high, low), 1, (high - low) / 255);
+  const Value zero = quantized(-low / scale, {}, DType::u8);
   return {quantized(x / scale, zero, DType::u8), scale, zero};
 }
 
