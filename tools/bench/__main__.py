@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from . import agree, cpu, footprint, gpu, quantized
+from . import agree, cpu, footprint, gpu, hub, quantized
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
 from .model_files import EXPORTERS, cores
@@ -72,6 +72,17 @@ def make_parser() -> ArgumentParser:
     narrow.add_argument("--threads", type=positive, default=cores(), help="for both engines")
     narrow.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
     narrow.set_defaults(device="cpu", rounds=3, runs=20)
+
+    real = commands.add_parser(
+        "hub", help=hub.__doc__, description=hub.__doc__, formatter_class=ArgumentDefaultsHelpFormatter
+    )
+    real.add_argument(
+        "--models", nargs="+", choices=hub.MODELS, default=list(hub.MODELS), help="which models"
+    )
+    real.add_argument("--folder", type=Path, default=Path(".cache/models"), help="where models are kept")
+    real.add_argument("--threads", type=positive, default=cores(), help="for both engines")
+    real.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
+    real.set_defaults(main=hub.main, device="cpu", rounds=2, runs=3)
 
     agreeing = add_command(agree, MODELS, batches=[1, 2, 5])
     agreeing.add_argument("--device", default="cpu", help="where planish runs")

@@ -1,5 +1,6 @@
 // Fourier transforms, as products in float64, and the mel scale.
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "compiler/onnx/operators.h"
@@ -54,6 +55,14 @@ Value fourier(Value x, const Expr& count) {
                0, count);
 }
 
+// A negative real number has the angle pi, but exporters write `angle` with a test of `imaginary > 0`, which
+// makes it -pi. A real signal's first and middle frequencies are real, so they are put just above the axis.
+Value spectrum(Value x, const Expr& count) {
+  const Value y = fourier(x, count);
+  if (x.size(2) != 1) return y;
+  return where(equal(y, 0) & less(slice(y, 2, 0, 1), 0), std::numeric_limits<float>::min(), y);
+}
+
 Value conjugate(Value x) { return where(equal(positionsAlong(x, -1), 0), x, -x); }
 
 Value signalInput(const Node& node, int mostRank) {
@@ -84,7 +93,7 @@ Results importDft(const Node& node) {
     x = where(less(size, doubled), 0, where(equal(doubled, 0) | equal(doubled, size), x, x * 2));
   }
   Value y = inverts ? conjugate(fourier(conjugate(x), count)) / scalarOf(node.graph(), length, DType::f64)
-                    : fourier(x, count);
+                    : spectrum(x, count);
   if (givesReal) y = slice(y, 2, 0, 1);
   shape.insert(shape.end(), {count, y.size(2)});
   return cast(moveAxis(reshape(y, shape), -2, axis), node.input(0).dtype());
@@ -107,7 +116,7 @@ Results importStft(const Node& node) {
                       [&](const Coordinates& at) { return Coordinates{at[0], at[1] * step + at[2], at[3]}; });
   if (window) framed = framed * unsqueeze(window, {1});
   const Expr count = node.flag("onesided", true) ? floorDiv(length, 2) + 1 : length;
-  const Value y = fourier(reshape(framed, {x.size(0) * frames, length, x.size(2)}), count);
+  const Value y = spectrum(reshape(framed, {x.size(0) * frames, length, x.size(2)}), count);
   return cast(reshape(y, {x.size(0), frames, count, 2}), node.input(0).dtype());
 }
 
