@@ -11,6 +11,8 @@ namespace planish::cuda {
 namespace {
 
 constexpr size_t kMaxGraphs = 64;
+// Beyond these, sizes are taken to keep changing, as the length of a decoder's cache does.
+constexpr size_t kKeptGraphs = 8;
 
 class GraphRunner final : public Runner {
  public:
@@ -30,6 +32,12 @@ class GraphRunner final : public Runner {
 
     const Gpu::Scope scope(gpu_);
     reserveArena(slots[routine_.arena_bytes]);
+    const auto recent = std::next(graphs_.begin(), static_cast<ptrdiff_t>(std::min(graphs_.size(), kKeptGraphs)));
+    const auto reusable = std::find_if(recent, graphs_.end(), [&](const StepGraph& graph) { return graph.hasStepsFor(slots); });
+    if (reusable != graphs_.end()) {
+      reusable->resize(slots);
+      return graphs_.splice(graphs_.begin(), graphs_, reusable);
+    }
     if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
     graphs_.emplace_front(executable_, routine_, slots, arena(), status());
   }

@@ -8,13 +8,31 @@ namespace planish::cuda {
 StepGraph::StepGraph(const Executable& executable, const format::RoutineT& routine,
                      std::span<const int64_t> slots, std::byte* arena, uint32_t* status, size_t maxSteps)
     : executable_(executable),
-      symbols_(slots.begin(), slots.begin() + executable.program.symbol_count),
-      deviceSymbols_(executable.gpu.allocate(std::span(symbols_).size_bytes())),
+      routine_(routine),
+      arena_(arena),
+      deviceSymbols_(executable.gpu.allocate(executable.program.symbol_count * sizeof(int64_t))),
       status_(status) {
-  if (!symbols_.empty())
-    executable.gpu.copy(deviceSymbols_.get(), symbols_.data(), std::span(symbols_).size_bytes());
-  plan_.build(executable.program, routine, slots, static_cast<std::byte*>(executable.weights.get()), arena);
+  resize(slots);
   stepCount_ = std::min(maxSteps, plan_.launches().size());
+}
+
+bool StepGraph::hasStepsFor(std::span<const int64_t> slots) const {
+  auto launch = plan_.launches().begin();
+  for (const auto& step : routine_.steps) {
+    const bool runs = launch != plan_.launches().end() && launch->step == step.get();
+    if (runs == isSkipped(*step, slots)) return false;
+    if (runs) ++launch;
+  }
+  return true;
+}
+
+void StepGraph::resize(std::span<const int64_t> slots) {
+  // Until all is done, the graph is for no sizes at all.
+  symbols_.assign(executable_.program.symbol_count, -1);
+  isStale_ = true;
+  plan_.build(executable_.program, routine_, slots, static_cast<std::byte*>(executable_.weights.get()), arena_);
+  if (!symbols_.empty()) executable_.gpu.copy(deviceSymbols_.get(), slots.data(), std::span(symbols_).size_bytes());
+  std::ranges::copy(slots.first(symbols_.size()), symbols_.begin());
 }
 
 bool StepGraph::isFor(std::span<const int64_t> slots) const {
@@ -27,10 +45,10 @@ void StepGraph::bind(std::span<void* const> addresses) {
   Gpu::Owned<GraphExec> instance = std::move(instance_);
   plan_.bind([&](size_t argument) { return addresses[argument]; },
              [&](size_t launch) {
-               if (!instance || launch >= stepCount_) return;
-               const KernelNodeParams params = nodeParams(plan_.launches()[launch]);
-               api().graphExecKernelNodeSetParams(instance.get(), nodes_[launch], &params);
+               if (instance && !isStale_ && launch < stepCount_) patch(instance.get(), launch);
              });
+  for (size_t launch = 0; instance && isStale_ && launch < stepCount_; ++launch) patch(instance.get(), launch);
+  isStale_ = false;
   instance_ = std::move(instance);
   if (!instance_) instantiate();
 }
@@ -53,6 +71,11 @@ KernelNodeParams StepGraph::nodeParams(const Launch& launch) {
           .block = {kernel.threads, 1, 1},
           .sharedBytes = kernel.shared_bytes,
           .arguments = argumentPointers_.data()};
+}
+
+void StepGraph::patch(GraphExec instance, size_t launch) {
+  const KernelNodeParams params = nodeParams(plan_.launches()[launch]);
+  api().graphExecKernelNodeSetParams(instance, nodes_[launch], &params);
 }
 
 void StepGraph::addNode(const Launch& launch) try {

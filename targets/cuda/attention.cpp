@@ -66,9 +66,9 @@ AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, cons
     schedule.keyWarps = kMostWarps / schedule.queryWarps;
     schedule.residency = {hardware.launchesEarly && schedule.width <= 64 ? 2 : 1, true};
   } else {
-    schedule.queryWarps = divideUp(tiles, divideUp(tiles, knob("QW", 4)));
+    schedule.queryWarps = divideUp(tiles, divideUp(tiles, kMostWarps));
     if (schedule.width <= 64 && schedule.elementBytes == 2)
-      schedule.residency.blocks = knob("AR", 16) / schedule.queryWarps;
+      schedule.residency.blocks = 16 / schedule.queryWarps;
   }
   // As few steps as registers allow, and equal ones.
   const int64_t mostKeys = schedule.elementBytes == 2 ? 64 : 32;

@@ -146,8 +146,8 @@ Claim claimOf(const gpu::Fusion& fusion, const gpu::Plan& plan, const gpu::Hardw
 void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& claim) {
   function.setCallingConv(llvm::CallingConv::PTX_Kernel);
   function.setConvergent();
-  if (plan.residency.blocks > 1)
-    function.addFnAttr("nvvm.maxnreg", std::to_string(claim.registers));
+  // Only an exact limit makes ptxas give a kernel that sets its registers as many as it is meant to start with.
+ if (plan.residency.blocks > 1 || plan.threads > 256) function.addFnAttr("nvvm.maxnreg", std::to_string(claim.registers));
   else
     function.addFnAttr("nvvm.maxntid", std::to_string(plan.threads));
   if (plan.cluster > 1) function.addFnAttr("nvvm.cluster_dim", std::to_string(plan.cluster) + ",1,1");
@@ -243,7 +243,7 @@ class CudaTarget final : public codegen::Target {
     const std::vector parameters(buffers + 2, kernel.pointerType(kGlobalSpace));
     codegen::defineFunction(kernel, module, symbol, parameters, [&](const Vals& arguments) {
       if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
-        ptx(kernel, toText("setmaxnreg.dec.sync.aligned.u32 ", claim.registers, ";"));
+        setRegisters(kernel, claim.registers, false);
       kernel.mark(0);
 
       kernel.begin({.buffers = {arguments.begin(), arguments.begin() + buffers},

@@ -3,6 +3,8 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FormatVariadic.h>
 
+#include "targets/common/scalar_ops.h"
+
 namespace planish::cuda {
 namespace {
 
@@ -97,6 +99,10 @@ Val sharedAddress(const Pointer& pointer) {
 
 void meetWarp(Code& code) { ptx(code, "bar.warp.sync -1;"); }
 
+void setRegisters(Code& code, int count, bool isMore) {
+ ptx(code, toText("setmaxnreg.", isMore ? "inc" : "dec", ".sync.aligned.u32 ", count, ";"));
+}
+
 void startCopy(Val to, const gpu::Chunk& from) {
   ptx(to.code(), "cp.async.cg.shared.global [$0], [$1], 16, $2;",
       {to, from.address.address(), select(from.exists, to.like(gpu::kChunkBytes), 0)});
@@ -156,8 +162,7 @@ Val packPair(Arithmetic arithmetic, Val first, Val second) {
 
 Val packRemainders(Arithmetic arithmetic, Val pair, Val first, Val second) {
   Code& code = pair.code();
-  const Val packed = convert(reinterpret(pair, Code::vectorType(code.storageType(storageOf(arithmetic)), 2)),
-                             code.f32Type());
+  const Val packed = codegen::fromStorage(reinterpret(pair, Code::vectorType(code.storageType(storageOf(arithmetic)), 2)), storageOf(arithmetic));
   return packPair(arithmetic, first - packed[0], second - packed[1]);
 }
 

@@ -18,6 +18,8 @@ Vals ptx(Code& code, const std::string& text, const Vals& arguments = {},
 
 Val sharedAddress(const Pointer& pointer);
 void meetWarp(Code& code);
+// For each thread of a group of four warps. More must have been given up by another group.
+void setRegisters(Code& code, int count, bool isMore);
 
 // ---- Copies from global to shared memory that go on in the background
 

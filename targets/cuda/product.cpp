@@ -11,6 +11,12 @@ namespace {
 
 using namespace gpu;
 
+// How a block with a multiprocessor to itself divides the registers among its three groups of warps.
+constexpr int kMostMultiplierRegisters = 216;
+constexpr int kFewestLoaderRegisters = 72;
+// For addresses and the epilogue's arithmetic.
+constexpr int kWorkingRegisters = 56;
+
 Expr blocksFor(const Shape& result, const ProductSchedule& schedule, const Hardware& hardware) {
   const Expr tiles = ir::product(tileGridOf(result, schedule));
   return schedule.isPersistent ? min(tiles, hardware.multiprocessors * schedule.residency.blocks) : tiles;
@@ -90,16 +96,20 @@ class ProductEmitter {
     kernel_.ifThen(
         multiplies_,
         [&] {
-          kernel_.awaitInputs();
-          forEachTile([&](const TilePart& part) { multiplyAndFinishInWarp(part); });
+ if (movesRegisters()) setRegisters(kernel_, kMostMultiplierRegisters, true);
+ kernel_.awaitInputs(); forEachTile([&](const TilePart& part) { multiplyAndFinishInWarp(part); });
         },
         [&] {
-          forEachTile([&](const TilePart&) { ring_.load(loader_); });
+ if (movesRegisters()) setRegisters(kernel_, kFewestLoaderRegisters, false);
+ forEachTile([&](const TilePart&) { ring_.load(loader_); });
           awaitCopies(kernel_);
         });
   }
 
  private:
+  bool movesRegisters() const { return schedule_.multiplyingWarps() == 8 && schedule_.residency.blocks == 1; }
+  int multiplierRegisters() const { return movesRegisters() ? kMostMultiplierRegisters : registersEach(schedule_.threads(), schedule_.residency); }
+
   Pointer staged(int byteOffset, Val position, int multipleOf) {
     return kernel_.shared(kernel_.f32Type(), byteOffset).advance(position, multipleOf);
   }
@@ -254,30 +264,32 @@ class ProductEmitter {
     const int strips = schedule_.columns / kStrip;
     const Val firstRow = part.firstRow + kernel_.index(firstRowOf());
     std::deque<TileFinisher> finishers;
-    // Each finished strip frees the registers for what two more read.
-    const auto lookAhead = [&](int count) {
-      for (; count > 0 && std::ssize(finishers) < strips; --count) {
+    // The epilogue's loads start as soon as there are registers for them.
+    int spareRegisters = multiplierRegisters() - schedule_.columns / 2 - kWorkingRegisters;
+    const auto lookAhead = [&](int fewest) {
+      while (std::ssize(finishers) < strips && (std::ssize(finishers) < fewest || spareRegisters >= finishers[0].heldRegisters())) {
         const Val firstColumn = kernel_.value(part.firstColumn + finishers.size() * kStrip);
-        finishers
-            .emplace_back(kernel_, Tile{{part.batch}, firstRow, firstRow + 16, firstColumn, 16, kStrip},
-                          thread_ & (kWarp - 1), kWarp)
-            .preload(Inputs::others);
+        TileFinisher& finisher = finishers.emplace_back(kernel_, Tile{{part.batch}, firstRow, firstRow + 16, firstColumn, 16, kStrip}, thread_ & (kWarp - 1), kWarp);
+        finisher.preload(Inputs::constants);
+        finisher.preload(Inputs::others);
+        spareRegisters -= finisher.heldRegisters();
       }
     };
-    lookAhead(schedule_.columns < 256 ? 2 : 1);
+    lookAhead(1);
     const Vals sums = multiply();
     ring_.release(part.steps - 1);
     const Val corner = warp_ * (16 * kPitch);
     for (int strip = 0; strip < strips; ++strip) {
-      finishers[strip].preload(Inputs::constants);
+      
       meetWarp(kernel_);
       stage(std::span(sums).subspan(strip * kStrip / 2, kStrip / 2), kStrip,
             staged(schedule_.receivedOffset(), corner, 2), kPitch);
       meetWarp(kernel_);
-      lookAhead(2);
+      spareRegisters += kStrip / 2;
+lookAhead(strip + 2);
       finishers[strip].finish([&](Val row, Val column, int lanes) {
-        return staged(schedule_.receivedOffset(), corner + row * kPitch + column, lanes).load(lanes);
-      });
+        return staged(schedule_.receivedOffset(), corner + row * kPitch + column, lanes).load(lanes); });
+spareRegisters += finishers[strip].heldRegisters();
     }
   }
 

@@ -73,9 +73,7 @@ class Scheduler {
         (schedule.split > 1 ? 330 + 0.11 * (schedule.split - 1) * schedule.partBytes() : 0);
     const double crowding =
         6.0 * std::min<int64_t>(tiles(schedule) * schedule.split, hardware_.multiprocessors);
-    if (schedule.isPersistent)
-      return turns(schedule) *
-                 (std::max(steps * multiplying(schedule), loading(0)) + 0.4 * finishing / blocks + 300) +
+    if (schedule.isPersistent) return turns(schedule) * (std::max(steps * multiplying(schedule), loading(0)) + 0.4 * finishing / blocks + 300) +
              4 * kStartLatency + crowding;
     if (!schedule.residency.isOneWave) {
       // One block's waits are another's turn to work.

@@ -39,6 +39,18 @@ TileFinisher::Run TileFinisher::runIn(Val round) {
   return {Elements(kernel_, lanes_), at, row, vector * lanes_.count, isReal};
 }
 
+int TileFinisher::heldRegisters() const {
+  const Fusion& fusion = kernel_.fusion();
+  if (heldRuns_.empty()) return 0;
+  int bytes = 0;
+  for (const ir::Access& input : codegen::footprintOf(fusion.result(), fusion.resultCoordinates(heldRuns_[0].at)).inputs) {
+    // Constants are nearly always the same for all rows.
+    const int runs = fusion.isConstant(input.root) ? 1 : static_cast<int>(heldRuns_.size());
+    bytes += runs * lanes_.count * byteWidth(ir::typeOf(input.root).storage());
+  }
+  return bytes / 4;
+}
+
 void TileFinisher::preload(Inputs which) { preload(heldRuns_, which); }
 
 void TileFinisher::preload(std::vector<Run>& runs, Inputs which) {

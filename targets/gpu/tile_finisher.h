@@ -25,6 +25,8 @@ class TileFinisher {
 
   // Loads what the epilogue reads ahead of time, if the tile is small enough for registers to hold it.
   void preload(Inputs which);
+  // About how many registers of each thread those loads take.
+  int heldRegisters() const;
   // `valueAt` gets a 32-bit row and column within the tile, and a number of columns that divides the latter.
   using Reader = std::function<Val(Val row, Val column, int lanes)>;
   void finish(const Reader& valueAt);

@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from cuda_cases import CASES, SWEEPS
+from cuda_cases import CASES, SWEEPS, dense, each
 
 import planish
 
@@ -18,12 +18,8 @@ SETTINGS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("case", "target", "precision"),
-    [(case, *setting) for case in CASES for setting in (SETTINGS[:1] if case in SWEEPS else SETTINGS)],
-)
-def test_it_agrees_and_repeats(tmp_path, case, target, precision):
-    model = CASES[case].write(tmp_path / "model.onnx")
+def check(case, folder, target, precision):
+    model = case.write(folder / "model.onnx")
     try:
         program = planish.compile(model, "cuda", targets=target, precision=precision)
     except planish.Error as error:
@@ -31,8 +27,21 @@ def test_it_agrees_and_repeats(tmp_path, case, target, precision):
             raise
         pytest.skip(str(error))
     reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    for feeds in CASES[case].feeds():
+    for feeds in case.feeds():
         (expected,), actual = reference.run(None, feeds), program.run(feeds)["y"]
         assert actual.shape == expected.shape
         assert np.linalg.norm(actual - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
         np.testing.assert_array_equal(program.run(feeds)["y"], actual)
+
+
+@pytest.mark.parametrize(
+    ("case", "target", "precision"),
+    [(case, *setting) for case in CASES for setting in (SETTINGS[:1] if case in SWEEPS else SETTINGS)],
+)
+def test_it_agrees_and_repeats(tmp_path, case, target, precision):
+    check(CASES[case], tmp_path, target, precision)
+
+
+def test_graphs_are_reused_for_new_sizes(tmp_path):
+    case = dense("n", 2048, 72, each("n", *range(1, 140, 5), *range(150, 0, -7)))
+    check(case, tmp_path, "cuda", "f16")
