@@ -76,32 +76,7 @@ class PtxKernel final : public gpu::BlockKernel {
   void awaitInputs() override {
     // The next kernel may start once the one before this has left the GPU.
     if (launchesEarly_) ptx(*this, "griddepcontrol.wait; griddepcontrol.launch_dependents;");
-    mark(3);
   }
-  // KNOB{
-  Val slot;
-  void mark(int i) {
-    if (!getenv("TRACE")) return;
-    if (i == 0) {
-      slot = ptx(*this,
-                 std::string("{.reg .pred p; .reg .b32 a, n; .reg .b64 t, b; mov.u64 t, %globaltimer; "
-                             "mov.u32 n, %nctaid.x; mov.u32 a, %ctaid.x; add.u32 a, a, 256; setp.ge.u32 p, "
-                             "a, n; setp.eq.and.u32 p, $1, 0, p; mov.u64 b, ") +
-                     getenv("TRACE") +
-                     "; @p atom.global.add.u32 a, [b], 1; and.b32 a, a, 32767; mad.wide.u32 $0, a, 64, b; "
-                     "add.u64 $0, $0, 64; mov.u32 a, %smid; @p st.global.u32 [$0], a; @p st.global.u32 "
-                     "[$0+4], n; @p st.global.u64 [$0+16], t; mov.u64 t, %gridid; @p st.global.u64 [$0+8], "
-                     "t; selp.b64 $0, $0, 0, p;}",
-                 {thread()}, {integerType(64)})[0];
-      return;
-    }
-    if (i != 3 && i != 7 && gpu::knob("PICK", 0)) return;
-    ptx(*this,
-        "{.reg .pred p; .reg .b64 t; setp.ne.u64 p, $0, 0; mov.u64 t, %globaltimer; @p st.global.u64 [$0+" +
-            std::to_string(8 * i) + "], t;}",
-        {slot});
-  }
-  // KNOB}
 
   Val exp2NonPositive(Val x) override {
     for (int lane = 0; lane < x.lanes(); ++lane)
@@ -146,8 +121,10 @@ Claim claimOf(const gpu::Fusion& fusion, const gpu::Plan& plan, const gpu::Hardw
 void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& claim) {
   function.setCallingConv(llvm::CallingConv::PTX_Kernel);
   function.setConvergent();
-  // Only an exact limit makes ptxas give a kernel that sets its registers as many as it is meant to start with.
- if (plan.residency.blocks > 1 || plan.threads > 256) function.addFnAttr("nvvm.maxnreg", std::to_string(claim.registers));
+  // Only an exact limit makes ptxas give a kernel that sets its registers as many as it is meant to start
+  // with.
+  if (plan.residency.blocks > 1 || plan.threads > 256)
+    function.addFnAttr("nvvm.maxnreg", std::to_string(claim.registers));
   else
     function.addFnAttr("nvvm.maxntid", std::to_string(plan.threads));
   if (plan.cluster > 1) function.addFnAttr("nvvm.cluster_dim", std::to_string(plan.cluster) + ",1,1");
@@ -244,7 +221,6 @@ class CudaTarget final : public codegen::Target {
     codegen::defineFunction(kernel, module, symbol, parameters, [&](const Vals& arguments) {
       if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
         setRegisters(kernel, claim.registers, false);
-      kernel.mark(0);
 
       kernel.begin({.buffers = {arguments.begin(), arguments.begin() + buffers},
                     .sizes = arguments[buffers],
@@ -252,7 +228,6 @@ class CudaTarget final : public codegen::Target {
                     .bufferAlignment = gpu::kChunkBytes,
                     .inputsAreSettled = false});
       plan.emit(kernel);
-      kernel.mark(7);
     });
   }
 

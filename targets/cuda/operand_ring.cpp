@@ -62,7 +62,7 @@ bool OperandRing::startsWeightsEarly() const {
 
 void OperandRing::initialize() {
   for (int slot = 0; slot < schedule_.stages; ++slot) {
-    filled_[kernel_.i32(slot)].initialize(schedule_.loadingThreads +
+    filled_[kernel_.i32(slot)].initialize(ProductSchedule::kLoadingThreads +
                                           (hasBulkCopies_ && !holdsRight() ? 1 : 0));
     if (wraps_) emptied_[kernel_.i32(slot)].initialize(schedule_.multiplyingWarps());
   }
@@ -94,12 +94,12 @@ void OperandRing::startRightCopy(Val step) {
 
 void OperandRing::load(Val loader) {
   const Expr& allRows = ir::shapeOf(op_)[1];
-  const int rowsAtOnce = schedule_.loadingThreads / kStepChunks;
+  constexpr int kRowsAtOnce = ProductSchedule::kLoadingThreads / kStepChunks;
   const Val ownRow = divideUnsigned(loader, kStepChunks);
   const Val ownChunk = loader & (kStepChunks - 1);
   const Val place = ownRow * kStepBytes + (ownChunk ^ (ownRow & 7)) * kChunkBytes;
   std::vector<std::pair<Expr, Val>> rows;
-  for (int first = 0; first < schedule_.rows; first += rowsAtOnce) {
+  for (int first = 0; first < schedule_.rows; first += kRowsAtOnce) {
     const Val row = part_.firstRow + kernel_.index(ownRow + first);
     rows.emplace_back(kernel_.bind(row, allRows), row < kernel_.value(allRows));
   }
@@ -116,7 +116,7 @@ void OperandRing::load(Val loader) {
     if (wraps_)
       kernel_.ifThen(lapOf(step) > 0, [&] { emptied_[slotOf(step)].await(lapOf(step) - 1, hasBulkCopies_); });
     for (const auto [i, source] : llvm::enumerate(sources))
-      startCopy(leftTile(step) + place + i * rowsAtOnce * kStepBytes, source);
+      startCopy(leftTile(step) + place + i * kRowsAtOnce * kStepBytes, source);
     loadRight(loader, step);
     filled_[slotOf(step)].arriveAfterCopies();
   });
@@ -125,7 +125,7 @@ void OperandRing::load(Val loader) {
 void OperandRing::loadRight(Val loader, Val step) {
   if (!hasBulkCopies_) {
     const Pointer source = rightSource(step);
-    for (int first = 0; first < schedule_.columns * kStepChunks; first += schedule_.loadingThreads) {
+    for (int first = 0; first < schedule_.columns * kStepChunks; first += ProductSchedule::kLoadingThreads) {
       const Val chunk = loader + first;
       startCopy(rightTile(step) + chunk * kChunkBytes,
                 {source + chunk * chunkElements_, chunk * kChunkBytes < rightBytes_});
@@ -139,6 +139,8 @@ void OperandRing::loadRight(Val loader, Val step) {
 Vals OperandRing::foldSteps(const Vals& initial, const Code::LoopBody& body) {
   if (holdsRight()) held_.await(kernel_.i32(0), hasBulkCopies_);
   return kernel_.forRange(0, part_.steps, 1, initial, [&](Val step, const Vals& carried) {
+    // Group products need no proxy fence to see finished copies, and one would cost 4% of a small model's
+    // time.
     filled_[slotOf(step)].await(lapOf(step), hasBulkCopies_);
     return body(step, carried);
   });

@@ -2,14 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
 
 namespace planish::gpu {
-
-inline int knob(const char* name, int otherwise) {  // KNOB
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : otherwise;
-}
 
 // Threads that run in step and can exchange values.
 inline constexpr int kWarp = 32;
@@ -37,7 +31,8 @@ struct Hardware {
     return (sharedBytes + kReservedSharedBytes) / blocks - kReservedSharedBytes - kSharedGranule;
   }
 
-  // With one block on each multiprocessor. A cluster stays within a group of about 16, and the groups are uneven.
+  // With one block on each multiprocessor. A cluster stays within a group of about 16, and the groups are
+  // uneven.
   int clustersAtOnce(int cluster) const {
     if (cluster <= 2) return multiprocessors / cluster;
     return std::max(16 / cluster * multiprocessors * 10 / (16 * 11), 1);
@@ -58,7 +53,8 @@ inline constexpr int kRegisterGranule = 8;
 // The most registers that a thread can have.
 inline int registersEach(int threads, Residency residency) {
   const int warps = (threads / kWarp * residency.blocks + 3) / 4;
-  const int share = std::min(kQuarterRegisters / (warps * kWarp) / kRegisterGranule * kRegisterGranule, 256 - kRegisterGranule);
+  const int share = std::min(kQuarterRegisters / (warps * kWarp) / kRegisterGranule * kRegisterGranule,
+                             256 - kRegisterGranule);
   // The next kernel may take a granule more than its half.
   const bool isExactlyHalf = residency.blocks == 2 && share * warps * kWarp == kQuarterRegisters;
   return residency.isOneWave && isExactlyHalf ? share - kRegisterGranule : share;

@@ -32,7 +32,7 @@ class Scheduler {
   // Every way to run `tile` that fits.
   void addCandidates(ProductSchedule tile, std::vector<ProductSchedule>& candidates) const {
     const auto add = [&](ProductSchedule schedule) {
-      if (fitRegisters(schedule) && fitRing(schedule)) candidates.push_back(schedule);
+      if (fitsRegisters(schedule) && fitRing(schedule)) candidates.push_back(schedule);
     };
     for (tile.split = 1; tile.split <= hardware_.maxCluster; ++tile.split) {
       // No block of a cluster is left without steps or rows.
@@ -57,28 +57,31 @@ class Scheduler {
 
   // In clock cycles. The numbers are fitted to timings on Hopper.
   double cost(const ProductSchedule& schedule) const {
-    constexpr double kBytesPerCycle = 49;  // from the L2 cache to one multiprocessor
+    // To bring one step of a row or of a column from the L2 cache. Bulk copies are the quicker.
+    constexpr double kRowCycles = 2.7;
+    constexpr double kColumnCycles = 2.2;
     constexpr double kStepLatency = 145;
     constexpr double kStartLatency = 1000;
     const double steps = ownSteps(schedule);
     const int blocks = schedule.residency.blocks;
     const auto loading = [&](double earlySteps) {
-      return (steps * schedule.rows + std::max(steps - earlySteps, 0.0) * schedule.columns) * kStepBytes /
-             kBytesPerCycle;
+      return steps * schedule.rows * kRowCycles +
+             std::max(steps - earlySteps, 0.0) * schedule.columns * kColumnCycles;
     };
     const double refilling =
-        schedule.stages < steps ? 460 + (steps - schedule.stages) * 215 / (schedule.stages - 1) : 0;
+        schedule.stages < steps ? 460 + (steps - schedule.stages) * 300 / (schedule.stages - 1) : 0;
     const double finishing =
         0.25 * schedule.finishedRows() * schedule.columns +
         (schedule.split > 1 ? 330 + 0.11 * (schedule.split - 1) * schedule.partBytes() : 0);
     const double crowding =
         6.0 * std::min<int64_t>(tiles(schedule) * schedule.split, hardware_.multiprocessors);
-    if (schedule.isPersistent) return turns(schedule) * (std::max(steps * multiplying(schedule), loading(0)) + 0.4 * finishing / blocks + 300) +
+    if (schedule.isPersistent)
+      return turns(schedule) *
+                 (std::max(steps * multiplying(schedule), loading(0)) + 0.6 * finishing / blocks + 300) +
              4 * kStartLatency + crowding;
     if (!schedule.residency.isOneWave) {
       // One block's waits are another's turn to work.
-      const double waiting = (refilling + finishing + 2 * kStartLatency) / (blocks > 1 ? 2.5 : 1) +
-                             (schedule.loadingThreads < 4 * kWarp ? 100 * steps : 0);
+      const double waiting = (refilling + finishing + 2 * kStartLatency) / (blocks > 1 ? 2.5 : 1);
       return turns(schedule) * (std::max(steps * multiplying(schedule), loading(0)) + waiting) +
              3 * kStartLatency + crowding;
     }
@@ -121,18 +124,13 @@ class Scheduler {
     return divideUp(tiles(schedule), hardware_.clustersAtOnce(schedule.split));
   }
 
-  bool fitRegisters(ProductSchedule& schedule) const {
+  static bool fitsRegisters(const ProductSchedule& schedule) {
     const int sums = schedule.warpRows * schedule.warpColumns / kWarp;
-    const int needed = schedule.splitsInShared ? 2 * sums + 64
-                                               : sums + (schedule.isPersistent        ? 40
-                                                         : schedule.usesGroupProducts ? 32
-                                                                                      : 64);
-    for (const int warps : {4, 2}) {
-      schedule.loadingThreads = warps * kWarp;
-      if (needed <= registersEach(schedule.threads(), schedule.residency)) return true;
-      if (schedule.residency.isOneWave || schedule.isPersistent) break;
-    }
-    return false;
+    const int others = schedule.splitsInShared      ? sums + 64
+                       : schedule.isPersistent      ? 40
+                       : schedule.usesGroupProducts ? 32
+                                                    : 64;
+    return sums + others <= registersEach(schedule.threads(), schedule.residency);
   }
 
   // Gives `schedule` the deepest ring that fits, and says whether that is deep enough.
@@ -156,8 +154,8 @@ class Scheduler {
 }  // namespace
 
 std::string ProductSchedule::str() const {
-  return llvm::formatv("{0}x{1} tiles, {2} warps, split {3}, {4} stages, {5} held, {6} resident{7}", rows,
-                       columns, multiplyingWarps(), split, stages, heldSteps, residency.blocks,
+  return llvm::formatv("{0}x{1} tiles, split {2}, {3} stages{4}, {5} resident{6}", rows, columns, split,
+                       stages, heldSteps > 0 ? " and held weights" : "", residency.blocks,
                        residency.isOneWave ? ", one wave"
                        : isPersistent      ? ", persistent"
                                            : "");
@@ -168,14 +166,6 @@ ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const
   std::vector<ProductSchedule> candidates;
   for (const ProductSchedule& tile : tilesFor(arithmetic, hardware))
     scheduler.addCandidates(tile, candidates);
-  // KNOB{
-  if (const int seed = knob("PICK", 0)) {
-    llvm::sort(candidates, [&](auto& a, auto& b) { return scheduler.cost(a) < scheduler.cost(b); });
-    const size_t top = std::min<size_t>(knob("TOP", 16), candidates.size());
-    return candidates[(seed + (seed / top + 1) * (sizes.columns * 7 + sizes.depth * 13 + sizes.rows) % 1009) %
-                      top];
-  }
-  // KNOB}
   return std::ranges::min(candidates, {},
                           [&](const ProductSchedule& schedule) { return scheduler.cost(schedule); });
 }

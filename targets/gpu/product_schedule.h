@@ -18,6 +18,7 @@ struct ProductSizes {
 
 // In each block some warps multiply, while others fill a ring of steps in shared memory.
 struct ProductSchedule {
+  static constexpr int kLoadingThreads = 4 * kWarp;
   // How many columns a warp of a persistent block finishes at a time.
   static constexpr int kStripColumns = 32;
 
@@ -36,11 +37,11 @@ struct ProductSchedule {
   int heldSteps = 0;
   // Whether the GPU is filled with blocks just once, which then take one tile after another.
   bool isPersistent = false;
-  int loadingThreads = 0;
+
   Residency residency;
 
   int multiplyingWarps() const { return rows / warpRows * (columns / warpColumns); }
-  int threads() const { return multiplyingWarps() * kWarp + loadingThreads; }
+  int threads() const { return multiplyingWarps() * kWarp + kLoadingThreads; }
   int finishedRows() const { return divideUp(rows, split); }
 
   // Shared memory holds the left side and the right side, whose place the block's sums take at the end. Next
