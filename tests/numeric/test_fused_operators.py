@@ -48,6 +48,18 @@ def test_fused_matmul(device):
     device.check(build, Input(4, 4, 4, 4), Input(4, 4, 4, 4))
 
 
+def test_products_with_activations(device):
+    def build(op, x):
+        inputs, rows = (x, weights(3, 3, 3, 3), random(3)), op.Flatten(x, axis=3)
+        return [
+            op.FusedConv(*inputs, x, pads=[1] * 4, activation="Clip", activation_params=[-0.5, 1.0], **MS),
+            op.FusedConv(*inputs, activation="HardSigmoid", activation_params=[0.3, 0.4], **MS),
+            op.FusedGemm(rows, weights(4, 6), transB=1, activation="LeakyRelu", activation_alpha=0.2, **MS),
+        ]
+
+    device.check(build, Input(2, 3, 5, 6))
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 def test_rotary_embedding(device, interleaved):
     def build(op, x, by_head, positions, first):
@@ -127,3 +139,18 @@ def test_group_query_attention(device, options):
             assert_agree(actual, expected, note=str(sizes))
     with pytest.raises(planish.Error, match=r"GroupQueryAttention\): the past must hold the earlier tokens"):
         program.run(feeds | {"x3": np.array([9, 5], np.int32)})
+
+
+def test_group_query_attention_keeps_its_cache_as_state(device):
+    def build(op, x, total, keys, values):
+        inputs = x, None, None, keys, values, op.Sub(total, np.int32(1)), total, *TABLES
+        return op.GroupQueryAttention(*inputs, num_heads=4, kv_num_heads=2, do_rotary=1, outputs=3, **MS)
+
+    model = make_model(build, Input(1, "s", 128), Input(1, dtype="int32"), *[Input(1, 2, "p", 16)] * 2)
+    program = device.compile(model, state={f"x{i + 1}": model.graph.output[i].name for i in (1, 2)})
+    state, expect = program.state(32), onnx_runtime(model)
+    keys = values = random(1, 2, 0, 16)
+    for step, count in enumerate([6, 1, 1, 4]):
+        feeds = {"x0": random(1, count, 128, seed=step), "x1": np.array([state.length + count], np.int32)}
+        expected, keys, values = expect(feeds | {"x2": keys, "x3": values})
+        assert_agree(*program.run(feeds, state).values(), expected)

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from .workloads import Workload
 
@@ -86,7 +87,11 @@ def process_pool(workers: int) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
 
 
-def write_whole(file: ModelFile, path: Path) -> None:
+class Writable(Protocol):
+    def write(self, path: Path) -> None: ...
+
+
+def write_whole(file: Writable, path: Path) -> None:
     """The model appears last, after its external weights, so an interrupted run caches nothing broken."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:

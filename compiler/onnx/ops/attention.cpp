@@ -150,7 +150,7 @@ Value withPenalty(Value bias, Value allowed, DType dtype) {
 }
 
 Value rotated(Value x, Value cosines, Value sines, bool interleaved) {
-  const Expr half = cosines.size(2);
+  const Expr& half = cosines.size(2);
   const std::vector<Value> parts = split(x, 3, {2 * half, x.size(3) - 2 * half});
   // The two numbers of a pair lie along this axis.
   const int pair = interleaved ? 4 : 3;

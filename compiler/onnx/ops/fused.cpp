@@ -1,4 +1,5 @@
 // The operators that ONNX Runtime's optimiser and model builder write in place of several standard ones.
+#include "compiler/onnx/ops/activation.h"
 #include "compiler/onnx/ops/attention.h"
 
 namespace planish::importer {
@@ -38,6 +39,27 @@ Results importFusedMatMul(const Node& node) {
   return matmul(operand(0, "A"), operand(1, "B")) * node.real("alpha", 1);
 }
 
+// What the standard operator gives for this node.
+Value asStandard(const Node& node, std::string_view name) {
+  return std::get<Value>(operatorTable().at(name).import(node).items[0]);
+}
+
+Value activated(const Node& node, Value x) {
+  if (!node.has("activation")) return x;
+  Activation activation = activationNamed(node, node.text("activation"));
+  const std::vector<float> listed =
+      node.has("activation_params") ? node.reals("activation_params") : std::vector<float>();
+  activation.alpha = !listed.empty() ? listed[0] : node.real("activation_alpha", activation.alpha);
+  activation.beta = listed.size() > 1 ? listed[1] : node.real("activation_beta", activation.beta);
+  return activation(x);
+}
+
+Results importFusedConv(const Node& node) {
+  return activated(node, plusInput(node, asStandard(node, "Conv"), 3));
+}
+
+Results importFusedGemm(const Node& node) { return activated(node, asStandard(node, "Gemm")); }
+
 Results importRotaryEmbedding(const Node& node) {
   const Value input = node.input(0, 3, 4);
   const Expr pairs = node.input(2, 2, 2).size(1);
@@ -71,7 +93,7 @@ Value unpaddedKeys(const Node& node, size_t position, Value key) {
   const Value mask = cast(node.input(position, 1, 3), DType::i64);
   if (mask.rank() > 1) return less(0, unsqueeze(mask, mask.rank() == 2 ? Integers{1, 2} : Integers{1}));
   // Where each row's keys end, and then perhaps where they start.
-  const Expr batch = key.size(0);
+  const Expr& batch = key.size(0);
   node.graph().requireEqual(min(mask.size(0), 2 * batch), max(roundUp(mask.size(0), max(batch, 1)), batch),
                             "the mask needs one or two numbers for each row");
   const Values bounds =
@@ -206,6 +228,10 @@ Operators fusedOperators() {
        importEmbedLayerNormalization},
       {"com.microsoft.FastGelu", 1, 2, "",
        [](const Node& node) -> Results { return geluTanh(plusInput(node, node.input(0), 1)); }},
+      {"com.microsoft.FusedConv", 1, 4,
+       "activation activation_params auto_pad dilations group kernel_shape pads strides", importFusedConv},
+      {"com.microsoft.FusedGemm", 1, 3,
+       "activation activation_alpha activation_beta alpha beta transA transB", importFusedGemm},
       {"com.microsoft.FusedMatMul", 1, 2, "alpha transA transB transBatchA transBatchB", importFusedMatMul},
       {"com.microsoft.Gelu", 1, 1, "", [](const Node& node) -> Results { return gelu(node.input(0)); }},
       {"com.microsoft.GroupQueryAttention", 1, 12,

@@ -1,32 +1,9 @@
 // Recurrent layers, as loops over time. What does not depend on the state is computed before the loop.
+#include "compiler/onnx/ops/activation.h"
 #include "compiler/onnx/ops/attention.h"
 
 namespace planish::importer {
 namespace {
-
-struct Activation {
-  std::string_view name;
-  int parameters;
-  double alpha;
-  double beta;
-  Value (*function)(Value x, double alpha, double beta);
-
-  Value operator()(Value x) const { return function(x, alpha, beta); }
-};
-
-constexpr std::array<Activation, 11> kActivations{{
-    {"Affine", 2, 1, 0, [](Value x, double a, double b) { return x * a + b; }},
-    {"Elu", 1, 1, 0, [](Value x, double a, double) { return where(less(x, 0), expm1(x) * a, x); }},
-    {"HardSigmoid", 2, 0.2, 0.5, [](Value x, double a, double b) { return clip(x * a + b, 0, 1); }},
-    {"LeakyRelu", 1, 0.01, 0, [](Value x, double a, double) { return where(less(x, 0), x * a, x); }},
-    {"Relu", 0, 0, 0, [](Value x, double, double) { return maximum(x, 0); }},
-    {"ScaledTanh", 2, 1, 1, [](Value x, double a, double b) { return tanh(x * b) * a; }},
-    {"Sigmoid", 0, 0, 0, [](Value x, double, double) { return sigmoid(x); }},
-    {"Softplus", 0, 0, 0, [](Value x, double, double) { return maximum(x, 0) + log1p(exp(-abs(x))); }},
-    {"Softsign", 0, 0, 0, [](Value x, double, double) { return x / (abs(x) + 1); }},
-    {"Tanh", 0, 0, 0, [](Value x, double, double) { return tanh(x); }},
-    {"ThresholdedRelu", 1, 1, 0, [](Value x, double a, double) { return where(less(a, x), x, 0); }},
-}};
 
 // Both directions take their steps together. A state is [directions, batch, hidden].
 class Layer {
@@ -129,11 +106,7 @@ class Layer {
         parameter = node_.reals(attribute)[next++];
     };
     for (size_t i = 0; i < count; ++i) {
-      const llvm::StringRef name = names[i % names.size()];
-      const auto* found =
-          llvm::find_if(kActivations, [&](const Activation& a) { return name.equals_insensitive(a.name); });
-      if (found == kActivations.end()) node_.fail("there is no activation '", name.str(), "'");
-      Activation& activation = activations_.emplace_back(*found);
+      Activation& activation = activations_.emplace_back(activationNamed(node_, names[i % names.size()]));
       if (activation.parameters > 0) takeParameter("activation_alpha", used[0], activation.alpha);
       if (activation.parameters > 1) takeParameter("activation_beta", used[1], activation.beta);
     }
@@ -201,8 +174,8 @@ Results importLinearAttention(const Node& node) {
   const Value query = repeatHeads(read(0, queryHeads), std::max(heads, queryHeads));
   const Value key = repeatHeads(read(1, keyHeads), heads);
   const Value value = read(2, heads);
-  const Expr batch = query.size(0);
-  const Expr steps = query.size(2);
+  const Expr& batch = query.size(0);
+  const Expr& steps = query.size(2);
   requireShape(key, {batch, heads, steps, query.size(3)}, "the key");
   requireShape(value, {batch, heads, steps, value.size(3)}, "the value");
   const auto forEachStep = [&](Value x) { return broadcastTo(x, {batch, heads, steps, x.size(3)}); };

@@ -128,7 +128,7 @@ Results importUnique(const Node& node) {
   Graph& graph = node.graph();
   const Value x = node.has("axis") ? node.input(0) : flat(node.input(0));
   const int64_t axis = node.integer("axis", 0);
-  const Expr count = x.size(axis);
+  const Expr& count = x.size(axis);
   const Value rows = flatten(moveAxis(x, axis, 0), 1);
   const Value order = lexicographicOrder(rows);
   const Value sorted = take(rows, order, 0);
@@ -137,7 +137,7 @@ Results importUnique(const Node& node) {
   const Value isFirst = reduce(Reduction::maximum, differs, {1}) | equal(countTo(graph, count), 0);
 
   const Value starts = positionsOfTrue(isFirst);
-  const Expr groups = starts.size(0);
+  const Expr& groups = starts.size(0);
   Value firsts = take(order, starts, 0);
   Value counts = slice(concat({starts, fromElements(graph, {1}, {count})}, 0), 0, 1, groups) - starts;
   Value inverse =

@@ -36,9 +36,9 @@ int64_t splitOf(const Expr& length) {
 // The first `count` frequencies of [signals, length, parts].
 Value fourier(Value x, const Expr& count) {
   Graph& graph = x.graph();
-  const Expr signals = x.size(0);
-  const Expr length = x.size(1);
-  const Expr parts = x.size(2);
+  const Expr& signals = x.size(0);
+  const Expr& length = x.size(1);
+  const Expr& parts = x.size(2);
   const int64_t inner = splitOf(length);
   if (inner == 1)
     return reshape(matmul(flatten(x, 1), flatten(rotations(graph, length, parts, count, length), 2)),
@@ -78,7 +78,7 @@ Results importDft(const Node& node) {
   if (axis == input.rank() - 1) node.fail("the last axis holds real and imaginary parts, not the signal");
   const bool inverts = node.flag("inverse");
   const bool givesReal = inverts && node.flag("onesided");
-  const Expr given = input.size(axis);
+  const Expr& given = input.size(axis);
   const Expr length = node.optionalInput(1) ? node.sizeInput(1) : givesReal ? 2 * (given - 1) : given;
   node.graph().requireAtMost(1, length, "the transform cannot be empty");
   const Expr count = node.flag("onesided") && !inverts ? floorDiv(length, 2) + 1 : length;
