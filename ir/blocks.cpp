@@ -5,7 +5,20 @@
 namespace planish::ir {
 namespace {
 
+// A size that might have been stretched to another, and turned out to be that one, needs no stride of 0.
+void dropStretching(ViewOp view) {
+  const Coordinates at = indicesOver(Shape(shapeOf(view).size(), kMaxSize));
+  Coordinates coordinates = view.getCoordinates();
+  for (const auto [coordinate, size] : llvm::zip(coordinates, shapeOf(view.getSource())))
+    for (const auto [index, extent] : llvm::zip(at, shapeOf(view)))
+      if (extent == size && !size.isConstant() &&
+          (coordinate == index * isAtMost(2, size) || coordinate == index * min(size - 1, 1)))
+        coordinate = index;
+  view.setCoordinates(coordinates);
+}
+
 void tidy(mlir::Block& body) {
+  llvm::for_each(body.getOps<ViewOp>(), dropStretching);
   // Sizes that turn out equal leave needless views.
   for (mlir::Operation& op : body) {
     if (!isView(&op) || op.getResult(0).getType() != op.getOperand(0).getType()) continue;

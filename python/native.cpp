@@ -184,11 +184,13 @@ void bindPrograms(nb::module_& module) {
   nb::class_<CompileOptions>(module, "CompileOptions")
       .def("__init__",
            [](CompileOptions* self, const std::vector<std::string>& targets, std::string_view precision,
-              const Shapes& shapes, const std::map<std::string, std::string>& state,
+              const Shapes& shapes, const std::vector<std::string>& outputs,
+              const std::map<std::string, std::string>& state,
               const std::vector<std::string>& lastPositionOnly, const Path& dump) {
              new (self) CompileOptions{.targets = targets,
                                        .shapes = shapes,
                                        .precision = parsePrecision(precision),
+                                       .outputs = outputs,
                                        .state = state,
                                        .lastPositionOnly = lastPositionOnly,
                                        .dumpDirectory = dump};

@@ -157,12 +157,11 @@ class Importer {
     Scope scope{.opset = defaultOpset(file_.model().opset_import(), 0)};
     addInitializers(scope, main);
     nextOfState_ = pairStates(options_.state, namesOf(main.input()), namesOf(main.output()));
-    for (const std::string& name : options_.lastPositionOnly)
-      if (!llvm::is_contained(namesOf(main.output()), name))
-        fail("the last position is wanted of '", name, "', which is not an output");
+    const Names wanted = wantedOutputs(namesOf(main.output()));
     addInputs(scope, main, options_.shapes);
-    importNodes(scope, main.node(), namesOf(main.output()));
-    for (const auto& output : main.output()) attempt([&] { addOutput(scope, output); });
+    importNodes(scope, main.node(), wanted);
+    for (const auto& output : main.output())
+      if (llvm::is_contained(wanted, output.name())) attempt([&] { addOutput(scope, output); });
     if (faults_.size() == 1) fail(faults_.front());
     if (!faults_.empty())
       fail("the model has ", faults_.size(), " problems:\n  ", llvm::join(faults_, "\n  "));
@@ -178,6 +177,16 @@ class Importer {
     } catch (const FollowsFromFault&) {
       assert(!faults_.empty());
     }
+  }
+
+  Names wantedOutputs(const Names& all) const {
+    for (const std::string& name :
+         llvm::concat<const std::string>(options_.outputs, options_.lastPositionOnly))
+      if (!llvm::is_contained(all, name))
+        fail("the model has no output '", name, "'. It gives ", llvm::join(all, ", "));
+    Names wanted = options_.outputs.empty() ? all : options_.outputs;
+    llvm::append_range(wanted, llvm::make_second_range(nextOfState_));
+    return wanted;
   }
 
   void addInitializers(Scope& scope, const onnx::GraphProto& proto) {

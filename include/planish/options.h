@@ -30,6 +30,8 @@ struct CompileOptions {
   // Fixed shapes by input name. A size of -1 stays dynamic.
   std::map<std::string, std::vector<int64_t>> shapes;
   Precision precision = Precision::f32;
+  // The outputs to compute, if not all.
+  std::vector<std::string> outputs;
   // Inputs, and the outputs that become them in the next run. Both leave the signature and live in a State. A
   // "*" stands for the same text in both, as in {"past_key_values.*", "present.*"}.
   std::map<std::string, std::string> state;

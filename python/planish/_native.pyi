@@ -29,7 +29,7 @@ class TensorSpec:
 
 class CompileOptions:
     def __init__(
-        self, targets: list[str], precision: str, shapes: dict[str, list[int]], state: dict[str, str], last_position_only: list[str], dump: str | PathLike[str], /
+        self, targets: list[str], precision: str, shapes: dict[str, list[int]], outputs: list[str], state: dict[str, str], last_position_only: list[str], dump: str | PathLike[str], /
     ) -> None: ...
 
 class LoadOptions:

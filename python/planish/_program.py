@@ -50,20 +50,26 @@ class Program:
         return f"<planish.Program on {self.device}: {self.inputs} -> {self.outputs}>"
 
 
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 def _compile_options(
     targets: str | Sequence[str] | None,
     precision: str,
     shapes: Shapes | None,
+    outputs: Sequence[str],
     state: Mapping[str, str] | None,
     last_position_only: Sequence[str],
     dump: Path | None,
 ) -> _native.CompileOptions:
     return _native.CompileOptions(
-        [targets] if isinstance(targets, str) else list(targets or ["cpu"]),
+        _listed(targets or "cpu"),
         precision,
         {name: [-1 if size is None else size for size in shape] for name, shape in (shapes or {}).items()},
+        _listed(outputs),
         dict(state or {}),
-        [last_position_only] if isinstance(last_position_only, str) else list(last_position_only),
+        _listed(last_position_only),
         dump or "",
     )
 
@@ -75,6 +81,7 @@ def compile(
     targets: str | Sequence[str] | None = None,
     precision: str = "f32",
     shapes: Shapes | None = None,
+    outputs: Sequence[str] = (),
     state: Mapping[str, str] | None = None,
     last_position_only: Sequence[str] = (),
     threads: int | None = None,
@@ -85,12 +92,13 @@ def compile(
     targets: what `save` should hold code for, such as ["cpu:avx2", "cuda:sm_90"]. By default, `device`.
     precision: "f32", or "tf32", "bf16" or "f16" to narrow float32 products and activations.
     shapes: sizes to fix, by input name. None or -1 leaves an axis dynamic.
-    state: inputs, and the outputs that become them in the next run, as in {"past_key_values.*": "present.*"}.
+    outputs: the outputs to compute, if not all.
+    state: inputs, and the outputs that next become them, as in {"past_key_values.*": "present.*"}.
     last_position_only: outputs of which only the last position along the second axis is computed.
     threads: CPU threads for each run. By default, one for each usable core.
     dump: a folder that receives the IR after each stage, and each kernel's code.
     """
-    options = _compile_options(targets, precision, shapes, state, last_position_only, dump)
+    options = _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
     return Program(_native.compile(model, options, _native.LoadOptions(device, threads or 0, False)))
 
 
@@ -101,13 +109,16 @@ def compile_to_file(
     targets: str | Sequence[str] | None = None,
     precision: str = "f32",
     shapes: Shapes | None = None,
+    outputs: Sequence[str] = (),
     state: Mapping[str, str] | None = None,
     last_position_only: Sequence[str] = (),
     dump: Path | None = None,
 ) -> None:
     """Like `compile`, but writes a .pln file, and needs none of the targets' devices."""
     _native.compile_to_file(
-        model, artifact, _compile_options(targets, precision, shapes, state, last_position_only, dump)
+        model,
+        artifact,
+        _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump),
     )
 
 

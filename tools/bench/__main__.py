@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from . import agree, cpu, footprint, gpu, hub, quantized
+from . import agree, cpu, decode, footprint, gpu, hub, quantized
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
 from .model_files import EXPORTERS, cores
@@ -90,6 +90,16 @@ def make_parser() -> ArgumentParser:
         "--precisions", nargs="+", choices=TOLERANCES, default=["f32"], help="an artifact each"
     )
     agreeing.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS, help="a file each")
+
+    decoding = commands.add_parser("decode", help=decode.__doc__, description=decode.__doc__)
+    decoding.set_defaults(main=decode.main)
+    decoding.add_argument(
+        "files", nargs="+", type=Path, help="decoders, as Optimum exports them with a cache"
+    )
+    decoding.add_argument("--device", default="cpu", help="where planish runs")
+    decoding.add_argument("--threads", type=positive, default=cores(), help="for every engine")
+    decoding.add_argument("--tokens", type=positive, default=256, help="how many to generate")
+    decoding.add_argument("--source-length", type=positive, default=1500, help="of an encoder's output")
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     for command in (on_cpu, sizing):

@@ -86,6 +86,7 @@ void compileCommand(const Request& request) {
   {
     const Progress progress;
     CompileOptions options = compileOptions(request, progress);
+    options.outputs = request.outputs;
     options.lastPositionOnly = request.lastPositionOnly;
     for (const std::string& pair : request.state) {
       const size_t equals = pair.find('=');

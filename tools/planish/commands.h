@@ -17,6 +17,7 @@ struct Request {
   std::string precision;
   std::vector<std::string> state;  // INPUT=OUTPUT
   std::vector<std::string> lastPositionOnly;
+  std::vector<std::string> outputs;
   std::filesystem::path dump;
 
   std::vector<std::string> inputs;  // NAME=FILE

@@ -51,6 +51,9 @@ void addCommands(CLI::App& app, Request& request) {
       ->type_name("FILE");
   addShapeOption(compile, request, "Fix an input's shape; a ? stays dynamic");
   addCompileOptions(compile, request);
+  compile.add_option("--only", request.outputs, "Compute only this output; may be repeated")
+      ->type_name("OUTPUT")
+      ->allow_extra_args(false);
   compile
       .add_option("--state", request.state, "Keep an output as the next run's input; a * matches any text")
       ->type_name("INPUT=OUTPUT")
