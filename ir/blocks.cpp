@@ -29,6 +29,24 @@ void tidy(mlir::Block& body) {
     if (op.use_empty() && !mlir::isa<OutputOp>(op)) op.erase();
 }
 
+// Counts the loads of each variable, so that stores which nothing loads can go.
+class Loads {
+ public:
+  void count(mlir::Block& body, int step) {
+    for (InputOp input : body.getOps<InputOp>())
+      if (input->hasAttr(kVariableAttribute)) counts_[input.getPosition()] += step;
+  }
+  void keep(uint64_t variable) { ++counts_[variable]; }
+
+  void dropUnloadedStores(mlir::Block& body) const {
+    for (OutputOp output : llvm::make_early_inc_range(body.getOps<OutputOp>()))
+      if (output->hasAttr(kVariableAttribute) && counts_.lookup(output.getPosition()) == 0) output.erase();
+  }
+
+ private:
+  llvm::DenseMap<uint64_t, int> counts_;
+};
+
 // Brings the values of earlier blocks into a later one.
 class Crossings {
  public:
@@ -145,8 +163,12 @@ std::vector<Block> Graph::splitIntoBlocks() {
   std::vector<bool> isReached(endedBlocks_.size() + 1);
   isReached[0] = true;
   Crossings crossings(*this);
+  Loads loads;
+  for (size_t state = 0; state < states_.size(); ++state) loads.keep(state);
   for (const auto [number, block] : llvm::enumerate(endedBlocks_)) {
     crossings.findConstants(*block.module->getBody());
+    loads.count(*block.module->getBody(), 1);
+    for (const SizeRead& read : block.exit.reads) loads.keep(read.variable);
     if (isReached[number]) isReached[block.exit.next] = isReached[block.exit.otherwise] = true;
   }
 
@@ -156,10 +178,13 @@ std::vector<Block> Graph::splitIntoBlocks() {
     if (!isReached[number]) ended = {mlir::ModuleOp::create(location_), {}, {}};
     std::unique_ptr<Graph> graph = withModule(std::move(ended.module));
     graph->facts_ = ended.facts;
+    loads.dropUnloadedStores(graph->body());
+    loads.count(graph->body(), -1);
     tidy(graph->body());
     crossings.resolve(graph->body());
     graph->simplifySizes();
     tidy(graph->body());
+    loads.count(graph->body(), 1);
     blocks[number] = {std::move(graph), std::move(ended.exit)};
   }
   endedBlocks_.clear();

@@ -9,7 +9,7 @@ apt_packages=(
   liblld-22-dev libmlir-22-dev libpolly-22-dev llvm-22-dev llvm-22-tools mlir-22-tools
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libcpuinfo-dev libdlpack-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
-  libgmock-dev libgtest-dev
+  espeak-ng libgmock-dev libgtest-dev
 )
 
 # Without these, ccache passes over every file that uses a precompiled header.
