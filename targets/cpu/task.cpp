@@ -66,8 +66,13 @@ void Task::forEachOfShare(const Shape& shape, const Expr& most,
 
 Lanes Task::firstLanes(int count, const Expr& active) {
   Lanes lanes = makeLanes(count);
-  if (!provablyAtMost(count, active))
-    lanes.mask = laneNumbers(integerType(32), count) < convert(value(min(active, count)), integerType(32));
+  if (provablyAtMost(count, active)) return lanes;
+  Val limit = convert(value(min(active, count)), integerType(32));
+  // If LLVM 22 sees that one lane is active, it turns a narrowing masked store into a store of the wide
+  // number, which overwrites its neighbours.
+  if (!provablyAtMost(2, active))
+    limit = assembly("", "=r,0", integerType(32), {limit}, /*hasSideEffects=*/false)[0];
+  lanes.mask = laneNumbers(integerType(32), count) < limit;
   return lanes;
 }
 

@@ -235,3 +235,13 @@ def test_sizes_with_one_name_may_differ_and_broadcast(device):
 def test_one_program_serves_every_length(device, dtype):
     lengths = [0, 1, 2, 7, 8, 15, 16, 17, 63, 64, 65, 1000, 70001]
     device.check(lambda op, x: op.Abs(op.Neg(x)), Input("n", dtype=dtype), sizes=each(n=lengths))
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [("int32", "int8"), ("int32", "int16"), ("int64", "int32")])
+def test_a_narrowing_store_of_one_last_element_leaves_its_neighbours(device, wide, narrow):
+    x, row = random(131, 129, dtype=wide), random(129, dtype=wide)
+    to = np_dtype_to_tensor_dtype(np.dtype(narrow))
+    program = device.compile(make_model(lambda op, x: op.Cast(op.Add(x, row), to=to), x), threads=2)
+    # The damage shows where the next row belongs to a thread that got there first.
+    for _ in range(300):
+        assert_agree(*program.run({"x0": x}).values(), (x + row).astype(narrow))
