@@ -157,7 +157,7 @@ bool gainsFromBytes(ir::ContractionOp product, const Constness& isConstant) {
   const bool hasOddWindows = typicalSize(lhs.elements()) > typicalSize(root.elements()) &&
                              lhs.shape()[2].knownDivisor() % kBytesPerWord != 0;
   return isFloat(lhs.dtype()) && !hasOddWindows && provablyAtMost(lhs.shape()[2], kLongestExactSum) &&
-         (isConstant(product.getRhs()) || isConstant.isEncoded(product.getRhs()));
+         isConstant.isStatic(product.getRhs());
 }
 
 }  // namespace
@@ -165,6 +165,8 @@ bool gainsFromBytes(ir::ContractionOp product, const Constness& isConstant) {
 void narrowProducts(ir::Graph& graph, DType lhsType) {
   const Constness isConstant(graph);
   for (ir::ContractionOp product : llvm::to_vector(graph.body().getOps<ir::ContractionOp>())) {
+    // What is folded runs on this machine, whose instructions may not be the target's.
+    if (isConstant.isStatic(product.getLhs()) && isConstant.isStatic(product.getRhs())) continue;
     if (ir::dtypeOf(product) != DType::i32 && !gainsFromBytes(product, isConstant)) continue;
     graph.insertBefore(product);
     const auto a = Matcher(graph, product.getLhs(), 2).match();

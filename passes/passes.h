@@ -54,6 +54,7 @@ class Constness {
   // An encoded value follows cheaply from narrower constants, as a dequantised weight does. Those are what is
   // kept, and each kernel that reads it decodes it.
   bool isEncoded(mlir::Value value) const { return encoded_.contains(value); }
+  bool isStatic(mlir::Value value) const { return (*this)(value) || isEncoded(value); }
 
  private:
   llvm::DenseSet<mlir::Value> constants_;

@@ -115,7 +115,7 @@ void mergeProducts(ir::Graph& graph) {
   // The merged product stands where the first one did, and needs the weights of all.
   mlir::Operation* firstVariable = nullptr;
   for (mlir::Operation& op : llvm::make_early_inc_range(graph.body())) {
-    if (op.getNumResults() == 0 || !(isConstant(op.getResult(0)) || isConstant.isEncoded(op.getResult(0))))
+    if (op.getNumResults() == 0 || !isConstant.isStatic(op.getResult(0)))
       firstVariable = firstVariable ? firstVariable : &op;
     else if (firstVariable)
       op.moveBefore(firstVariable);

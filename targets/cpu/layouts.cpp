@@ -9,7 +9,6 @@ namespace planish::cpu {
 namespace {
 
 using ir::Coordinates;
-using ir::Expr;
 
 void storeAs(ir::Graph& graph, mlir::OpOperand& use, const ir::Layout& layout) {
   graph.insertBefore(use.getOwner());
@@ -63,7 +62,7 @@ void storeResultsWide(ir::Graph& graph, const passes::Constness& isConstant) {
   for (mlir::Operation& op : graph.body()) {
     if (!ir::isHero(&op) && !mlir::isa<ir::MapOp>(op)) continue;
     mlir::Value value = op.getResult(0);
-    if (isHalf(ir::dtypeOf(value)) && !isConstant(value) && !isConstant.isEncoded(value) &&
+    if (isHalf(ir::dtypeOf(value)) && !isConstant.isStatic(value) &&
         llvm::none_of(op.getUsers(), llvm::IsaPred<ir::OutputOp>))
       value.setType(ir::typeOf(value).withStorage(DType::f32));
   }

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from harness import Device, Input, assert_agree, each, f32, make_model, onnx_reference, random, weights
 from ml_dtypes import float4_e2m1fn, float8_e4m3fn, iinfo, int2, int4, uint4
+from onnx import TensorProto
 
 import planish
 
@@ -60,6 +61,13 @@ def test_extreme_bytes_do_not_saturate(device, left, right):
     )
     actual = device.run(lambda op, x: op.MatMulInteger(x, b.T.copy()), a)
     assert_agree(actual, (wide(a) @ wide(b).T).astype(np.int32))
+
+
+@pytest.mark.parametrize("rows", [10, 200])
+def test_a_product_of_constant_bytes(device, rows):
+    a, b = codes(rows, 131), codes(131, rows, dtype="int8")
+    actual = device.run(lambda op, x: op.Add(x, op.MatMulInteger(a, b)), np.ones(1, np.int32))
+    assert_agree(actual, (wide(a) @ wide(b) + 1).astype(np.int32))
 
 
 @pytest.mark.skipif("avx512bw" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-512")
@@ -280,6 +288,10 @@ NARROW_FORMS = {
     "bnb4": bnb4(SIDE, SIDE),
     "dynamic": lambda op, x: op.DynamicQuantizeMatMul(x, codes(SIDE, SIDE), 0.5, np.uint8(3), **MS),
     "int4": lambda op, x: op.MatMul(x, op.DequantizeLinear(codes(SIDE, SIDE, dtype=int4), scales(SIDE))),
+    "float8": lambda op, x: op.MatMul(
+        op.Cast(op.Cast(x, to=TensorProto.FLOAT8E5M2), to=1), op.DequantizeLinear(random(SIDE, SIDE).astype(float8_e4m3fn), 0.5)
+    ),
+    "float4": lambda op, x: op.MatMul(x, op.Cast(random(SIDE, SIDE).astype(float4_e2m1fn), to=1)),
     "float16": lambda op, x: op.MatMul(x, op.Cast(weights(SIDE, SIDE).astype(np.float16), to=1)),
     "table": lambda op, x: op.Gather(
         op.DequantizeLinear(codes(SIDE, SIDE, dtype=int4), 0.5), op.ArgMax(x, axis=1)
