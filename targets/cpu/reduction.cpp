@@ -135,6 +135,7 @@ class ReductionEmitter {
       return Vals{total ? total : identity(reduce)};
     };
     std::vector<Expr> guards;
+    guards.reserve(lowest.size());
     for (const auto& [variable, constant] : lowest) guards.push_back(variable + constant);
     if (guards.empty()) return sum(false)[0];
     return task_.ifElse(
