@@ -289,7 +289,8 @@ NARROW_FORMS = {
     "dynamic": lambda op, x: op.DynamicQuantizeMatMul(x, codes(SIDE, SIDE), 0.5, np.uint8(3), **MS),
     "int4": lambda op, x: op.MatMul(x, op.DequantizeLinear(codes(SIDE, SIDE, dtype=int4), scales(SIDE))),
     "float8": lambda op, x: op.MatMul(
-        op.Cast(op.Cast(x, to=TensorProto.FLOAT8E5M2), to=1), op.DequantizeLinear(random(SIDE, SIDE).astype(float8_e4m3fn), 0.5)
+        op.Cast(op.Cast(x, to=TensorProto.FLOAT8E5M2), to=1),
+        op.DequantizeLinear(random(SIDE, SIDE).astype(float8_e4m3fn), 0.5),
     ),
     "float4": lambda op, x: op.MatMul(x, op.Cast(random(SIDE, SIDE).astype(float4_e2m1fn), to=1)),
     "float16": lambda op, x: op.MatMul(x, op.Cast(weights(SIDE, SIDE).astype(np.float16), to=1)),
