@@ -82,7 +82,7 @@ def make_parser() -> ArgumentParser:
     real.add_argument("--folder", type=Path, default=Path(".cache/models"), help="where models are kept")
     real.add_argument("--threads", type=positive, default=cores(), help="for both engines")
     real.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
-    real.set_defaults(main=hub.main, device="cpu", rounds=2, runs=3)
+    real.set_defaults(main=hub.main, device="cpu", rounds=3, runs=5)
 
     agreeing = add_command(agree, MODELS, batches=[1, 2, 5])
     agreeing.add_argument("--device", default="cpu", help="where planish runs")
