@@ -81,7 +81,7 @@ ir::Value lowerConvolution(ir::Graph& graph, ir::ConvolutionOp convolution) {
   const Shape window(filter.shape().begin() + 2, filter.shape().end());
   const Shape positions(shape.begin() + 2, shape.end());
   const Expr groups = static_cast<int64_t>(convolution.getGroups());
-  const Expr inputs = filter.size(1);
+  const Expr& inputs = filter.size(1);
   const Expr outputs = floorDiv(filter.size(0), groups);
   // [N, C, positions..., window...]
   const ir::Value patches =

@@ -21,7 +21,7 @@ ir::Value computeSliceOnly(ir::Graph& graph, mlir::Operation* slice,
     return {};
 
   const Coordinates at = ir::indicesOver(shape);
-  const Coordinates where = ir::traceViews(result, at).coordinates;
+  Coordinates where = ir::traceViews(result, at).coordinates;
   const auto sliced = [&](mlir::Value operand, const ir::Shape& sizes, const ir::IndexMap& map) {
     const ir::Value part = view(graph(operand), sizes, map);
     if (part.definedBy<ir::ViewOp>()) newSlices.push_back(part.mlir().getDefiningOp());

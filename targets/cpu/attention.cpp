@@ -85,6 +85,7 @@ class AttentionEmitter {
   // Stores the scores, and returns the highest for each query.
   Vals score(int vectors) {
     std::vector<Lanes> queries;
+    queries.reserve(vectors);
     for (int vector = 0; vector < vectors; ++vector)
       queries.push_back(
           task_.firstLanes(lanes_, vector + 1 < vectors ? lanes_ : queries_ - firstQuery_ - vector * lanes_));
