@@ -37,6 +37,10 @@ Program compile(const std::filesystem::path& model, CompileOptions options, cons
   return Program(std::make_shared<Program::Impl>(MappedFile(file), unverified));
 }
 
+ArtifactInfo inspectModel(const std::filesystem::path& model, const CompileOptions& options) {
+  return signatureOfOnnx(model, options);
+}
+
 void compileToFile(const std::filesystem::path& model, const std::filesystem::path& artifact,
                    const CompileOptions& options) {
   if (std::error_code absent; std::filesystem::equivalent(model, artifact, absent))

@@ -60,6 +60,19 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
 
 }  // namespace
 
+ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOptions& options) {
+  const std::unique_ptr<ir::Graph> graph = importOnnx(model, options);
+  const auto specOf = [](const ir::Port& port) {
+    TensorSpec spec{port.name, port.dtype, {}, port.axisNames};
+    for (const ir::Expr& size : port.shape) spec.shape.push_back(size.asConstant().value_or(-1));
+    return spec;
+  };
+  ArtifactInfo info;
+  llvm::append_range(info.inputs, llvm::map_range(graph->inputs(), specOf));
+  llvm::append_range(info.outputs, llvm::map_range(graph->outputs(), specOf));
+  return info;
+}
+
 void compileOnnx(const std::filesystem::path& model, const CompileOptions& options, ArtifactWriter& writer) {
   const Targets targets = makeTargets(options.targets);
   Stages stages(options);

@@ -2,8 +2,8 @@
 
 usage: python generate.py FOLDER "Once upon a time" [DEVICE]
 
-FOLDER holds model.onnx and tokenizer.json, as `optimum-cli export onnx --task text-generation-with-past` writes
-them.
+FOLDER holds model.onnx and tokenizer.json, as written by
+`optimum-cli export onnx --task text-generation-with-past`.
 """
 
 import sys

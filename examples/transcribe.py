@@ -27,7 +27,7 @@ def read_speech(path: str) -> NDArray[Any]:
             sys.exit(f"{path} must have one channel of 16-bit samples")
         samples = np.frombuffer(file.readframes(30 * file.getframerate()), "<i2") / 32768
         count = len(samples) * RATE // file.getframerate()
-    return np.fft.irfft(np.fft.rfft(samples), count) * (count / len(samples))
+    return np.asarray(np.fft.irfft(np.fft.rfft(samples), count) * (count / len(samples)))
 
 
 def mel_filters() -> NDArray[Any]:
@@ -62,8 +62,8 @@ decoder = planish.compile(
 )
 
 heard = encoder.run({"input_features": planish.tensor(features, device)})["last_hidden_state"]
-start = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
-tokens = [tokenizer.token_to_id(token) for token in start]
+start = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
+tokens = tokenizer.encode(start, add_special_tokens=False).ids
 cache = decoder.state(MOST_TOKENS)
 while len(tokens) < MOST_TOKENS and tokens[-1] != tokenizer.token_to_id("<|endoftext|>"):
     feeds = {

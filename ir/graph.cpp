@@ -120,7 +120,7 @@ void Graph::addOutput(const std::string& name, Value value, std::vector<std::str
   for (int axis = 0; axis < value.rank(); ++axis)
     if (axisNames[axis].empty() || value.size(axis).isConstant())
       axisNames[axis] = describe(value.size(axis));
-  outputs_.push_back({name, value.dtype(), {}, std::move(axisNames)});
+  outputs_.push_back({name, value.dtype(), value.shape(), std::move(axisNames)});
 }
 
 void Graph::beginNode(const std::string& node) {

@@ -8,7 +8,7 @@ apt_packages=(
   clang-22 clang-format-22 clang-tidy-22 lld-22
   liblld-22-dev libmlir-22-dev libpolly-22-dev llvm-22-dev llvm-22-tools mlir-22-tools
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
-  libcli11-dev libcpuinfo-dev libdlpack-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
+  libcli11-dev libcpuinfo-dev libdlpack-dev libminizip-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
   espeak-ng libgmock-dev libgtest-dev
 )
 

@@ -21,4 +21,9 @@ PLANISH_EXPORT Program compile(const std::filesystem::path& model, CompileOption
 PLANISH_EXPORT void compileToFile(const std::filesystem::path& model, const std::filesystem::path& artifact,
                                   const CompileOptions& options = {});
 
+// A model's signature, with no targets. It compiles nothing, and fails with every reason that would stop a
+// compile.
+PLANISH_EXPORT ArtifactInfo inspectModel(const std::filesystem::path& model,
+                                         const CompileOptions& options = {});
+
 }  // namespace planish

@@ -29,7 +29,15 @@ class TensorSpec:
 
 class CompileOptions:
     def __init__(
-        self, targets: list[str], precision: str, shapes: dict[str, list[int]], outputs: list[str], state: dict[str, str], last_position_only: list[str], dump: str | PathLike[str], /
+        self,
+        targets: list[str],
+        precision: str,
+        shapes: dict[str, list[int]],
+        outputs: list[str],
+        state: dict[str, str],
+        last_position_only: list[str],
+        dump: str | PathLike[str],
+        /,
     ) -> None: ...
 
 class LoadOptions:
@@ -53,7 +61,9 @@ class Program:
     def target(self) -> str: ...
     def run(self, feeds: dict[str, object], state: State | None, /) -> dict[str, Any]: ...
     def time(self, feeds: dict[str, object], runs: int, state: State | None, /) -> float: ...
-    def profile(self, feeds: dict[str, object], runs: int, state: State | None, /) -> list[dict[str, Any]]: ...
+    def profile(
+        self, feeds: dict[str, object], runs: int, state: State | None, /
+    ) -> list[dict[str, Any]]: ...
     def state(self, capacity: int, batch: int, /) -> State: ...
     def save(self, path: str | PathLike[str], /) -> None: ...
 

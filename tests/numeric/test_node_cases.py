@@ -13,6 +13,7 @@ from onnx.backend.test.case.node import collect_testcases
 from onnx.reference import ReferenceEvaluator
 
 import planish
+from planish import backend
 
 HOST_TARGET_ONLY = True
 
@@ -70,51 +71,21 @@ def as_array(value):
     return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
-def values_behind(graph, names):
-    """These values, and those whose elements they depend on."""
-    names = set(names)
-    for node in reversed(graph.node):
-        if node.op_type not in ("Shape", "Size") and names.intersection(node.output):
-            names.update(node.input[:1] if node.op_type == "CastLike" else node.input)
-        for body in (attribute.g for attribute in node.attribute):
-            taken = [
-                value.name for name, value in zip(node.output, body.output, strict=False) if name in names
-            ]
-            names |= values_behind(body, names.union(taken))
-    return names
-
-
-def compile_with_constants(device, model, feeds):
-    """Moves the shapes and axes that a case passes as inputs out of `feeds`, and makes them constants."""
-    while True:
-        try:
-            return device.compile(model)
-        except planish.Error as error:
-            wanted = re.findall(r"input '([^']+)' is known only at run time", str(error))
-            frozen = values_behind(model.graph, wanted).intersection(feeds)
-            if not frozen:
-                raise
-            model.graph.initializer.extend(
-                numpy_helper.from_array(as_array(feeds.pop(name)), name) for name in frozen
-            )
-
-
 @pytest.mark.parametrize("case", CASES, ids=[case.name.removeprefix("test_") for case in CASES])
 def test_node_case(device, case):
     for inputs, outputs in case.data_sets:
-        model = onnx.ModelProto.FromString(case.model.SerializeToString())
-        feeds = dict(zip((value.name for value in model.graph.input), inputs, strict=False))
+        feeds = dict(zip((value.name for value in case.model.graph.input), inputs, strict=False))
         for pattern, reference in OTHER_REFERENCES.items():
             if re.search(pattern, case.name):
                 outputs = reference(case, feeds)
         try:
-            program = compile_with_constants(device, model, feeds)
+            prepared = backend.prepare(case.model, device.name, targets=device.target)
+            results = prepared.run({name: as_array(value) for name, value in feeds.items()})
         except planish.Error as error:
             problems = [line for line in str(error).splitlines() if not line.endswith("problems:")]
             assert all(map(is_documented, problems)), str(error)
             continue
-        results = program.run({name: as_array(value) for name, value in feeds.items()})
-        for actual, expected in zip(results.values(), map(as_array, outputs), strict=True):
+        for actual, expected in zip(results, map(as_array, outputs), strict=True):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
             if re.match(DRAWS, case.name):
                 continue

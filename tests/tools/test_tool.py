@@ -129,6 +129,28 @@ def test_a_shape_as_people_type_it(shape):
     assert json_of("inspect fixed.pln")["inputs"][0]["shape"] == [2, 4]
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_an_archive_gives_what_its_arrays_do(save):
+    feeds = lookup_feeds(3)
+    save_inputs(feeds)
+    save("entrées 1.npz", x=np.asfortranarray(feeds["x"]), ids=feeds["ids"].astype(">i8"))
+    assert output_of("run m.pln -i 'entrées 1.npz'") == output_of(f"run m.pln {INPUTS}")
+
+    whole = Path("entrées 1.npz").read_bytes()
+    flipped = whole[:120] + bytes([whole[120] ^ 1]) + whole[121:]
+    for content, problem in [(whole[:-30], "not a whole .npz file"), (flipped, "its array 'x' is damaged")]:
+        Path("bad.npz").write_bytes(content)
+        assert problem in call("run m.pln -i bad.npz").stderr
+
+
+def test_inspect_checks_a_model_as_compile_would():
+    model, artifact = json_of("inspect m.onnx"), json_of("inspect m.pln")
+    assert (model["inputs"], model["outputs"]) == (artifact["inputs"], artifact["outputs"])
+    refused = call("inspect odd.onnx")
+    assert (refused.returncode, refused.stderr) == (1, call("compile odd.onnx").stderr)
+    assert "not supported" in refused.stderr
+
+
 def test_inspect_shows_the_signature_and_plans_memory_for_a_shape():
     graph = """g (float[n, 64] x) => (float[n, n] y) {
         t = Transpose(x)
@@ -202,9 +224,11 @@ def test_progress_shows_on_a_terminal_and_is_wiped():
         ("run m.pln -i x=.", ["input 'x'", "directory"]),
         ("run m.pln -i x=cut.x.npy", ["input 'x'", "cut short"]),
         ("run m.pln -i x=words.npy", ["input 'x'", "'U3'"]),
-        ("run m.pln -i x=both.npz", ["input 'x'", "numpy.save"]),
+        ("run m.pln -i x=both.npz", ["input 'x'", "without a name"]),
         ("bench m.pln --runs 0", ["at least 1"]),
-        ("inspect m.onnx", ["not a planish artifact"]),
+        ("inspect x.npy", ["not a planish artifact"]),
+        ("run m.pln -i both.npz -i x=x.npy", ["input 'x'", "in an archive too"]),
+        ("run m.pln -i absent.npz", ["absent.npz", "No such file"]),
         ("inspect m.pln --shape x=3", ["input 'x'", "[n, 4]"]),
     ],
 )

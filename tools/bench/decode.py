@@ -1,4 +1,4 @@
-"""Decoders with a cache, beside ONNX Runtime: agreement over a whole generation, and the time of one token."""
+"""Decoders with a cache, beside ONNX Runtime: agreement over a generation, and the time of one token."""
 
 import statistics
 import time

@@ -30,12 +30,13 @@ CompileOptions compileOptions(const Request& request, const Progress& progress) 
   return options;
 }
 
+bool isModel(const fs::path& file) { return strcasecmp(file.extension().c_str(), ".onnx") == 0; }
+
 Program openProgram(const Request& request) {
   LoadOptions options{.threads = request.threads};
   if (!request.device.empty()) options.device = Device::parse(request.device);
   const Progress progress;
-  if (strcasecmp(request.file.extension().c_str(), ".onnx") == 0)
-    return compile(request.file, compileOptions(request, progress), options);
+  if (isModel(request.file)) return compile(request.file, compileOptions(request, progress), options);
   if (!request.targets.empty() || !request.precision.empty() || !request.dump.empty())
     fail("--target, --precision and --dump need an .onnx file to compile, not '", request.file.string(), "'");
   progress.show("loading");
@@ -143,10 +144,12 @@ void benchCommand(const Request& request) {
 }
 
 void inspectCommand(const Request& request) {
-  Inspection inspection{inspect(request.file)};
+  Inspection inspection{isModel(request.file)
+                            ? inspectModel(request.file, {.shapes = parseShapes(request.shapes)})
+                            : inspect(request.file)};
   inspection.shapes = completeShapes(inspection.artifact.inputs, parseShapes(request.shapes));
   try {
-    inspection.memory = plannedMemory(request.file, inspection.shapes);
+    if (!isModel(request.file)) inspection.memory = plannedMemory(request.file, inspection.shapes);
   } catch (const Error& error) {
     if (!request.shapes.empty()) throw;
     // Sizes of 1 were our own choice, and a model may need more.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <fstream>
 #include <random>
 
 #include "elements.h"
@@ -64,9 +65,18 @@ Shapes parseShapes(const std::vector<std::string>& assignments) {
 
 Feeds readInputs(const std::vector<std::string>& assignments) {
   Feeds feeds;
-  for (const auto& [name, path] : byName(assignments, "--input", "NAME=FILE.npy")) {
+  std::vector<std::string> named;
+  for (const std::string& item : assignments) {
+    if (!item.ends_with(".npz") || (item.find('=') != std::string::npos && !std::ifstream(item))) {
+      named.push_back(item);
+      continue;
+    }
+    for (const auto& [name, tensor] : readNpz(item))
+      if (!feeds.emplace(name, tensor).second) fail("--input is given twice for '", name, "'");
+  }
+  for (const auto& [name, path] : byName(named, "--input", "NAME=FILE.npy or FILE.npz")) {
     try {
-      feeds[name] = readNpy(path);
+      if (!feeds.emplace(name, readNpy(path)).second) fail("it is in an archive too");
     } catch (const Error& error) {
       fail("input '", name, "': ", error.what());
     }

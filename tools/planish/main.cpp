@@ -29,7 +29,9 @@ void addRunOptions(CLI::App& command, Request& request) {
   command.add_option("file", request.file, "A .pln file, or an .onnx file to compile first")
       ->type_name("FILE")
       ->required();
-  command.add_option("-i,--input", request.inputs, "An input's value; may be repeated")
+  command
+      .add_option("-i,--input", request.inputs,
+                  "An input's value, or a .npz file of several; may be repeated")
       ->type_name("NAME=FILE.npy")
       ->allow_extra_args(false);
   command.add_option("--device", request.device, "cpu, cuda or cuda:N")->type_name("DEVICE");
@@ -78,7 +80,9 @@ void addCommands(CLI::App& app, Request& request) {
 
   CLI::App& inspect =
       add("inspect", "Show a .pln file's signature, targets, kernels and memory", inspectCommand);
-  inspect.add_option("artifact", request.file, "A .pln file")->type_name("FILE")->required();
+  inspect.add_option("artifact", request.file, "A .pln file, or an .onnx file to check without compiling")
+      ->type_name("FILE")
+      ->required();
   addShapeOption(inspect, request, "The shape to plan memory for; other dynamic sizes are 1");
 
   add("devices", "List this machine's devices", devicesCommand);

@@ -1,5 +1,7 @@
 #include "npy.h"
 
+#include <minizip/unzip.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
@@ -72,7 +74,7 @@ Header readHeader(std::istream& file) {
   std::string start(kMagic.size() + 2, '\0');
   file.read(start.data(), std::ssize(start));
   if (file.bad()) fail(std::strerror(errno));
-  if (start.starts_with("PK")) fail("it is an archive of arrays: save this one alone, with numpy.save");
+  if (start.starts_with("PK")) fail("it is an archive of arrays: give it to --input without a name");
   if (!start.starts_with(kMagic)) fail("it is not a .npy file: make one with numpy.save");
   uint32_t length = 0;
   readExactly(file, &length, start[kMagic.size()] == 1 ? 2 : 4);
@@ -105,6 +107,35 @@ Tensor readNpy(const std::filesystem::path& path) try {
   std::ifstream file(path, std::ios::binary);
   if (!file) fail(std::strerror(errno));
   return readTensor(file);
+} catch (const Error& error) {
+  fail("cannot read '", path.string(), "': ", error.what());
+}
+
+std::map<std::string, Tensor> readNpz(const std::filesystem::path& path) try {
+  if (!std::ifstream(path)) fail(std::strerror(errno));
+  const std::unique_ptr<void, int (*)(unzFile)> archive(unzOpen64(path.c_str()), unzClose);
+  if (!archive) fail("it is not a whole .npz file. A .npy file needs a name, as in --input x=x.npy");
+  std::map<std::string, Tensor> tensors;
+  for (int status = unzGoToFirstFile(archive.get()); status != UNZ_END_OF_LIST_OF_FILE;
+       status = unzGoToNextFile(archive.get())) {
+    std::vector<char> buffer(UINT16_MAX + 1);
+    if (status != UNZ_OK || unzOpenCurrentFile(archive.get()) != UNZ_OK ||
+        unzGetCurrentFileInfo64(archive.get(), nullptr, buffer.data(), buffer.size(), nullptr, 0, nullptr,
+                                0) != UNZ_OK)
+      fail("it is damaged");
+    std::string name = buffer.data();
+    if (name.ends_with(".npy")) name.resize(name.size() - 4);
+    std::stringstream bytes;
+    while ((status = unzReadCurrentFile(archive.get(), buffer.data(), buffer.size())) > 0)
+      bytes.write(buffer.data(), status);
+    if (status < 0 || unzCloseCurrentFile(archive.get()) != UNZ_OK) fail("its array '", name, "' is damaged");
+    try {
+      tensors[name] = readTensor(bytes);
+    } catch (const Error& error) {
+      fail("its array '", name, "': ", error.what());
+    }
+  }
+  return tensors;
 } catch (const Error& error) {
   fail("cannot read '", path.string(), "': ", error.what());
 }

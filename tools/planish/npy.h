@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "planish/tensor.h"
 
@@ -9,6 +10,9 @@ namespace planish::tool {
 
 // Takes either byte order and either axis order.
 Tensor readNpy(const std::filesystem::path& path);
+
+// Each array of an archive, compressed or not, by name.
+std::map<std::string, Tensor> readNpz(const std::filesystem::path& path);
 
 void writeNpy(const std::filesystem::path& path, const Tensor& tensor);
 

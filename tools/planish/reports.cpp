@@ -237,6 +237,7 @@ void reportInspect(const Inspection& inspection, bool json) {
   if (json) return print(inspectionJson(inspection));
   printSpecs("inputs", inspection.artifact.inputs);
   printSpecs("outputs", inspection.artifact.outputs);
+  if (inspection.artifact.targets.empty()) return;
   std::cout << "weights " << bytesText(inspection.artifact.weightBytes) << '\n';
   for (size_t index = 0; index < inspection.artifact.targets.size(); ++index) printTarget(inspection, index);
 }
