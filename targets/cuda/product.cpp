@@ -15,7 +15,7 @@ using namespace gpu;
 constexpr int kMostMultiplierRegisters = 216;
 constexpr int kFewestLoaderRegisters = 72;
 // For addresses and the epilogue's arithmetic.
-constexpr int kWorkingRegisters = 56;
+constexpr int kWorkingRegisters = 80;
 
 Expr blocksFor(const Shape& result, const ProductSchedule& schedule, const Hardware& hardware) {
   const Expr tiles = ir::product(tileGridOf(result, schedule));

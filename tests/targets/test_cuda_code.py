@@ -44,7 +44,7 @@ def test_ptxas_accepts_it(tmp_path, case, target, precision):
         ("one_tile", "sm_80", "f32", ["m16n8k8.row.col.f32.tf32.tf32.f32"]),
         ("one_tile", "sm_80", "tf32", ["cvt.rna.tf32.f32"]),
         ("one_tile", "sm_90", "bf16", ["k16.f32.bf16.bf16", "cp.async.bulk", "griddepcontrol.wait"]),
-        ("deep", "sm_90", "f16", ["wgmma.mma_async", ".reqnctapercluster", "st.async"]),
+        ("deep", "sm_90", "f16", ["wgmma.mma_async", ".reqnctapercluster", "mapa"]),
         ("attention", "sm_80", "f16", ["x4.trans", "ex2.approx"]),
         ("rows", "sm_80", "f32", ["ld.global.v4", "st.global.v4", "shfl.sync"]),
     ],
