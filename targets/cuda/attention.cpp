@@ -227,10 +227,10 @@ class AttentionEmitter {
         multiplyTwoTiles(left, loadMatrices(keys + (key * pitch + offset)),
                          std::span(scores).subspan(key / 2));
     }
-    for (int i = 0; i < scoreCount(); ++i) {
-      scores[i] = scores[i] * op_.getScale().convertToDouble();
-      if (!bias.empty()) scores[i] = scores[i] + bias[i];
-    }
+    // A bare product would fuse with the later subtraction, and a huge score would then exceed its own
+    // maximum.
+    for (int i = 0; i < scoreCount(); ++i)
+      scores[i] = fma(scores[i], op_.getScale().convertToDouble(), bias.empty() ? kernel_.f32(0) : bias[i]);
     if (keys_.knownDivisor() % schedule_.keys() == 0) return scores;
     const Val remaining = kernel_.value(keys_) - firstKey;
     const auto masked = [&] {

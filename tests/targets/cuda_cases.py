@@ -21,7 +21,9 @@ class Case:
             name: (random.standard_normal(shape) / np.sqrt(np.prod(shape) / max(shape))).astype(np.float32)
             for name, shape in self.weights.items()
         }
-        inputs = ", ".join(f"float[{', '.join(map(str, shape))}] {name}" for name, shape in self.inputs.items())
+        inputs = ", ".join(
+            f"float[{', '.join(map(str, shape))}] {name}" for name, shape in self.inputs.items()
+        )
         return write_model(path, f"case ({inputs}) => (float[] y) {{ {self.body} }}", **weights)
 
     def feeds(self):
@@ -55,15 +57,19 @@ def convolution(image, filters, attributes, sizes=({},)):
 def attention(batch, queries, keys, depth, width, bias=None, sizes=({},)):
     inputs = {"q": (batch, 3, queries, depth), "k": (batch, 3, keys, depth), "v": (batch, 3, keys, width)}
     return Case(
-        f"""t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t) c = Constant<value_float = 0.125>() scaled = Mul(s, c)
-        {"masked = Add(scaled, bias)" if bias else "masked = Identity(scaled)"} p = Softmax(masked) y = MatMul(p, v)""",
+        f"""t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t)
+        c = Constant<value_float = 0.15>() scaled = Mul(s, c)
+        {"masked = Add(scaled, bias)" if bias else "masked = Identity(scaled)"}
+        p = Softmax(masked) y = MatMul(p, v)""",
         inputs | ({"bias": bias} if bias else {}),
         sizes=sizes,
     )
 
 
 def layer_norm(rows, width, sizes=({},)):
-    return Case("y = LayerNormalization(x, g, b)", {"x": (rows, width)}, {"g": (width,), "b": (width,)}, sizes)
+    return Case(
+        "y = LayerNormalization(x, g, b)", {"x": (rows, width)}, {"g": (width,), "b": (width,)}, sizes
+    )
 
 
 PADDED = "pads = [1, 1, 1, 1]"
@@ -75,6 +81,8 @@ PRODUCTS = {
     "deep": dense(49, 4608, 72),
     "wide": dense(130, 1096, 1544),
     "tall": dense(17000, 200, 264),
+    "large": dense(4200, 520, 1208),
+    "square": dense("n", 768, 768, each("n", 77, 2000)),
     "any_rows": dense("n", 384, 200, each("n", 0, 1, 100, 300, 1100, 5000)),
     "any_sizes": Case(
         "y = MatMul(a, b)",
@@ -87,7 +95,9 @@ PRODUCTS = {
     "stem": convolution((1, 3, 37, 41), (24, 3, 7, 7), "pads = [3, 3, 3, 3], strides = [2, 2]"),
     "patches": convolution((2, 3, 32, 48), (40, 3, 16, 16), "strides = [16, 16]"),
     "window": convolution(("n", 40, 9, 11), (72, 40, 3, 3), PADDED, each("n", 1, 4)),
-    "any_image": convolution((1, 16, "h", "h"), (8, 16, 3, 3), f"{PADDED}, strides = [2, 2]", each("h", 1, 14)),
+    "any_image": convolution(
+        (1, 16, "h", "h"), (8, 16, 3, 3), f"{PADDED}, strides = [2, 2]", each("h", 1, 14)
+    ),
     "groups": convolution((2, 32, 8, 8), (20, 8, 3, 3), "group = 4, dilations = [2, 2]"),
 }
 
@@ -96,7 +106,13 @@ ATTENTIONS = {
     "ragged_attention": attention(2, 19, 197, 20, 12, bias=(2, 1, 19, 197)),
     "wide_attention": attention(1, 1, 700, 128, 128),
     "any_attention": attention(
-        "n", "s", "s", 32, 32, ("n", 1, 1, "s"), tuple({"n": n, "s": s} for n, s in [(1, 1), (9, 130), (40, 70), (90, 100)])
+        "n",
+        "s",
+        "s",
+        32,
+        32,
+        ("n", 1, 1, "s"),
+        tuple({"n": n, "s": s} for n, s in [(1, 1), (9, 130), (40, 70), (90, 100)]),
     ),
 }
 

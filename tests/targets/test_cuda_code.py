@@ -1,5 +1,6 @@
 """The PTX that the CUDA target writes. None of this needs a GPU."""
 
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -45,6 +46,7 @@ def test_ptxas_accepts_it(tmp_path, case, target, precision):
         ("one_tile", "sm_80", "tf32", ["cvt.rna.tf32.f32"]),
         ("one_tile", "sm_90", "bf16", ["k16.f32.bf16.bf16", "cp.async.bulk", "griddepcontrol.wait"]),
         ("deep", "sm_90", "f16", ["wgmma.mma_async", ".reqnctapercluster", "mapa"]),
+        ("tall", "sm_90a", "f16", ["wgmma.wait_group.sync.aligned 1"]),
         ("attention", "sm_80", "f16", ["x4.trans", "ex2.approx"]),
         ("rows", "sm_80", "f32", ["ld.global.v4", "st.global.v4", "shfl.sync"]),
     ],
@@ -64,3 +66,15 @@ def test_hopper_code_comes_with_code_for_later_gpus(tmp_path):
 def test_an_unknown_architecture_is_named(tmp_path, name):
     with pytest.raises(planish.Error, match=f"'{name}'.*sm_80"):
         listings(tmp_path, "map", name, "f32")
+
+
+@pytest.mark.parametrize("case", ["square", "large"])
+def test_blocks_that_move_registers_start_with_all_of_them(tmp_path, case):
+    """With fewer, the warps that ask for more would wait for ever."""
+    file = listings(tmp_path, case, "cuda:sm_90a", "f16")[-1]
+    entries = file.read_text().split(".entry ")[1:]
+    moving = [entry.split("(")[0] for entry in entries if "setmaxnreg.inc" in entry]
+    command = [PTXAS, "-v", "-arch", "sm_90a", file, "-o", tmp_path / "kernel.cubin"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    used = dict(re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", report, re.DOTALL))
+    assert {used[name] for name in moving} == {"168"}

@@ -3,7 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
-from cuda_cases import CASES, SWEEPS, dense, each
+from cuda_cases import CASES, SWEEPS, attention, dense, each
 
 import planish
 
@@ -45,3 +45,12 @@ def test_it_agrees_and_repeats(tmp_path, case, target, precision):
 def test_graphs_are_reused_for_new_sizes(tmp_path):
     case = dense("n", 2048, 72, each("n", *range(1, 140, 5), *range(150, 0, -7)))
     check(case, tmp_path, "cuda", "f16")
+
+
+def test_huge_scores_pick_one_key(tmp_path):
+    case = attention(1, 16, 32, 8, 8)
+    (feeds,) = case.feeds()
+    feeds["q"] *= 1e12
+    best = np.argmax(feeds["q"].astype(float) @ feeds["k"].swapaxes(2, 3), axis=3)
+    actual = planish.compile(case.write(tmp_path / "model.onnx"), "cuda").run(feeds)["y"]
+    np.testing.assert_allclose(actual, np.take_along_axis(feeds["v"], best[..., None], 2), rtol=1e-6)
