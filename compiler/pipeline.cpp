@@ -39,6 +39,7 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
                                [&](ir::AttentionOp attention) { return target.emitsAttention(attention); });
     passes::mergeProducts(graph);
     passes::widenChannels(graph, target.channelMultiple());
+    if (target.prefersWinograd()) passes::useWinograd(graph);
     passes::lowerConvolutions(graph);
     if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
     passes::simplify(graph);
@@ -97,6 +98,7 @@ void compileOnnx(const std::filesystem::path& model, const CompileOptions& optio
   for (const auto& target : targets) {
     stages.beginTarget(target->requirements().name);
     std::vector<ir::Block> lowered;
+    lowered.reserve(blocks.size());
     std::vector<ir::FusionOp> fusions;
     for (const ir::Block& block : blocks) lowered.push_back({block.graph->clone(), block.exit});
     const std::vector<std::string> faults = lower(lowered, *target, options.precision, stages);

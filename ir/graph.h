@@ -45,7 +45,7 @@ struct Dimension {
 struct Port {
   std::string name;
   DType dtype;
-  Shape shape;  // of an input, as declared; outputs take theirs from the graph
+  Shape shape;  // as recorded, which later equalities may simplify
   std::vector<std::string> axisNames;
 };
 

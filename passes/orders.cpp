@@ -13,6 +13,7 @@ Order orderOf(mlir::Value value) { return ir::typeOf(value).layout().order(ir::s
 
 class Orders {
  public:
+  explicit Orders(ir::Graph& graph) : isConstant_(graph) {}
   void assign(mlir::Operation* op) {
     mlir::Value value = op->getResult(0);
     if (mlir::isa<ir::InputOp>(op)) guides_.insert(value);
@@ -30,6 +31,7 @@ class Orders {
       std::erase_if(order, [&](int axis) { return axis >= rank; });
       guides_.insert(value);
     }
+    if (mlir::isa<ir::ReduceOp>(op) && !isConstant_(value)) guides_.insert(value);
     value.setType(ir::typeOf(value).withLayout(ir::Layout::ordered(order)));
   }
 
@@ -70,6 +72,7 @@ class Orders {
     return !broadcasts;
   }
 
+  Constness isConstant_;
   // The values whose order others follow: not constants or broadcasts.
   llvm::DenseSet<mlir::Value> guides_;
 };
@@ -87,7 +90,7 @@ bool canBeTheOutputBuffer(mlir::Value value, const Constness& isConstant) {
 }  // namespace
 
 void assignOrders(ir::Graph& graph) {
-  Orders orders;
+  Orders orders(graph);
   for (mlir::Operation& op : graph.body())
     if (op.getNumResults() == 1) orders.assign(&op);
 }

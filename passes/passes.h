@@ -30,6 +30,9 @@ void mergeProducts(ir::Graph& graph);
 // as channels, padded to one. That is a fraction of what storing whole patches would take.
 void widenChannels(ir::Graph& graph, int64_t multiple);
 
+// Computes 3x3 convolutions with fewer multiplications, where that outweighs the larger weights.
+void useWinograd(ir::Graph& graph);
+
 // Turns a convolution into a contraction over patches, or into a sum over windows if it is depthwise.
 void lowerConvolutions(ir::Graph& graph);
 

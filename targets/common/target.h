@@ -54,6 +54,8 @@ class Target {
   virtual Requirements requirements() const = 0;
   // The precision that it gives when asked for one, which is never lower.
   virtual Precision precisionFor(Precision asked) const = 0;
+  // Whether saving multiplications pays for more kernels and more traffic.
+  virtual bool prefersWinograd() const { return false; }
   // Attention that it does not emit is decomposed.
   virtual bool emitsAttention(ir::AttentionOp attention) const = 0;
   // If not 1, convolutions are fastest when their source's channels are a multiple of this.

@@ -10,6 +10,9 @@ namespace {
 
 // Of a register tile, for both products.
 constexpr int kVectors = 2;
+// So few would leave most lanes idle, as in decoding. Each then has a key in each lane instead.
+constexpr int kMostLoneQueries = 2;
+constexpr int kVectorsOfLoneQuery = 8;
 
 // As many vectors as they have lanes.
 Vals transposed(Vals vectors) {
@@ -28,6 +31,19 @@ Vals transposed(Vals vectors) {
     vectors = next;
   }
   return vectors;
+}
+
+// Lane i of the result is the sum of the lanes of vector i.
+Val sumsOfEach(Vals vectors) {
+  std::vector<int64_t> even(vectors.size());
+  std::vector<int64_t> odd(vectors.size());
+  for (int64_t lane = 0; lane < std::ssize(vectors); ++lane)
+    std::tie(even[lane], odd[lane]) = std::pair(2 * lane, 2 * lane + 1);
+  for (size_t count = vectors.size(); count > 1; count /= 2)
+    for (size_t i = 0; i < count; i += 2)
+      vectors[i / 2] = codegen::shuffle(vectors[i], vectors[i + 1], even) +
+                       codegen::shuffle(vectors[i], vectors[i + 1], odd);
+  return vectors[0];
 }
 
 class AttentionEmitter {
@@ -50,12 +66,24 @@ class AttentionEmitter {
     const Expr count = task_.let(min(queries_ - firstQuery_, width_), width_ + 1);
     packedQueries_ = task_.allocate(task_.f32Type(), ir::roundUp(depth_, lanes_) * width_);
     factors_ = task_.allocate(task_.f32Type(), width_);
-    weights_ = task_.allocate(task_.f32Type(), ir::roundUp(keys_, keysPerTile_) * width_);
+    weights_ = task_.allocate(task_.f32Type(), (ir::roundUp(keys_, keysPerTile_) + 1) * width_);
 
-    task_.forEach(ceilDiv(count, lanes_), [&](const Expr& vector) { packQueries(vector); });
-    task_.when(count - lanes_ - 1, [&] { weigh(kVectors); }, [&] { weigh(1); });
-    const int height = lanes_ / 2;
-    task_.forEach(ceilDiv(count, height), [&](const Expr& tile) { mixValues(tile * height, height); });
+    const auto together = [&] {
+      task_.forEach(ceilDiv(count, lanes_), [&](const Expr& vector) { packQueries(vector); });
+      task_.when(count - lanes_ - 1, [&] { weigh(kVectors); }, [&] { weigh(1); });
+      const int height = lanes_ / 2;
+      task_.forEach(ceilDiv(count, height),
+                    [&](const Expr& tile) { mixValues(tile * height, height, width_, width_); });
+    };
+    const auto oneByOne = [&] {
+      task_.forEach(count, [&](const Expr& row) {
+        weighAlone(row);
+        mixValues(row, 1, int64_t{kVectorsOfLoneQuery} * lanes_, 1);
+      });
+    };
+    task_.when(
+        (queries_.isConstant() && provablyAtMost(queries_, width_) ? queries_ : count) - kMostLoneQueries - 1,
+        together, oneByOne);
     return toText("attention ", ir::str(Shape{shape[0], shape[1], queries_, keys_, depth_}));
   }
 
@@ -121,29 +149,71 @@ class AttentionEmitter {
     const Vals highest = score(vectors);
     const Vals totals =
         task_.fold(keys_, Vals(vectors, task_.f32(0, lanes_)), [&](const Expr& key, Vals sums) {
-          for (int vector = 0; vector < vectors; ++vector) {
-            const Pointer place = task_.at(weights_, key * width_ + vector * lanes_);
-            const Val weight =
-                task_.exp2NonPositive((place.load(lanes_) - highest[vector]) * std::numbers::log2e);
-            place.store(weight);
-            sums[vector] = sums[vector] + weight;
-          }
+          for (int vector = 0; vector < vectors; ++vector)
+            sums[vector] = sums[vector] +
+                           exponentiate(task_.at(weights_, key * width_ + vector * lanes_), highest[vector]);
           return sums;
         });
-    // A total is at least 1, unless there are no keys.
     for (int vector = 0; vector < vectors; ++vector)
-      (factors_ + vector * lanes_).store(1 / max(totals[vector], 0.5));
+      (factors_ + vector * lanes_).store(factorFor(totals[vector]));
   }
 
-  void mixValues(const Expr& firstRow, int height) {
+  // Like `weigh`, but for one query, whose weights are consecutive from its row on.
+  void weighAlone(const Expr& row) {
+    const Expr query = firstQuery_ + row;
+    const Expr vectors = ceilDiv(keys_, lanes_);
+    const Val lowest = task_.f32(-std::numeric_limits<double>::infinity(), lanes_);
+    const Val highest = task_.fold(vectors, {lowest}, [&](const Expr& vector, const Vals& carried) {
+      Coordinates keys;
+      for (int lane = 0; lane < lanes_; ++lane) keys.push_back(clamped(vector * lanes_ + lane, keys_));
+      const Vals products = task_.foldVectors(depth_, lanes_, Vals(lanes_, task_.f32(0, lanes_)),
+                                              [&](const Expr& d, const Lanes& some, Vals sums) {
+                                                Elements elements(task_, some);
+                                                for (const auto [sum, key] : llvm::zip(sums, keys)) {
+                                                  const Val next =
+                                                      fma(elements.read(op_.getQuery(), inHead(query, d)),
+                                                          elements.read(op_.getKey(), inHead(key, d)), sum);
+                                                  sum = some.mask ? select(some.mask, next, sum) : next;
+                                                }
+                                                return sums;
+                                              });
+      const Lanes some = task_.firstLanes(lanes_, keys_ - vector * lanes_);
+      Val score = sumsOfEach(products) * op_.getScale().convertToDouble();
+      if (op_.getBias())
+        score =
+            score + Elements(task_, some).read(op_.getBias(), inHead(query, vector * lanes_ + some.index));
+      if (some.mask) score = select(some.mask, score, lowest);
+      task_.at(weights_, row + vector * lanes_).store(score);
+      return Vals{max(carried[0], score)};
+    })[0];
+    const Val shift = reduceLanes(highest, [](Val a, Val b) { return max(a, b); });
+    const Val totals = task_.fold(vectors, {task_.f32(0, lanes_)}, [&](const Expr& vector, const Vals& sums) {
+      return Vals{sums[0] + exponentiate(task_.at(weights_, row + vector * lanes_), shift)};
+    })[0];
+    task_.at(factors_, row).store(factorFor(reduceLanes(totals, [](Val a, Val b) { return a + b; })));
+  }
+
+  Val exponentiate(const Pointer& scores, Val highest) {
+    const Val weights = task_.exp2NonPositive((scores.load(lanes_) - highest) * std::numbers::log2e);
+    scores.store(weights);
+    return weights;
+  }
+
+  // A total is at least 1, unless there are no keys.
+  static Val factorFor(Val total) { return 1 / max(total, 0.5); }
+
+  // A row's weights are `keyStride` apart.
+  void mixValues(const Expr& firstRow, int height, int64_t tileWidth, int64_t keyStride) {
     const Expr& columns = ir::shapeOf(op_)[3];
-    const Expr wholeTiles = floorDiv(columns, width_);
-    task_.forEach(wholeTiles, [&](const Expr& tile) { mixTile(firstRow, height, tile * width_, width_); });
-    if (const Expr rest = mod(columns, width_); rest != 0)
-      mixTile(firstRow, height, wholeTiles * width_, rest.constantTerm());
+    const Expr wholeTiles = floorDiv(columns, tileWidth);
+    task_.forEach(wholeTiles, [&](const Expr& tile) {
+      mixTile(firstRow, height, tile * tileWidth, tileWidth, keyStride);
+    });
+    if (const Expr rest = mod(columns, tileWidth); rest != 0)
+      mixTile(firstRow, height, wholeTiles * tileWidth, rest.constantTerm(), keyStride);
   }
 
-  void mixTile(const Expr& firstRow, int height, const Expr& firstColumn, int64_t width) {
+  void mixTile(const Expr& firstRow, int height, const Expr& firstColumn, int64_t width, int64_t keyStride) {
     std::vector<std::pair<Expr, Lanes>> columns;
     for (int64_t column = 0; column < width; column += lanes_) {
       const Lanes lanes = task_.firstLanes(lanes_, width - column);
@@ -155,7 +225,7 @@ class AttentionEmitter {
                    [&](const Expr& key, const Vals& carried) {
                      return addOuterProduct(
                          carried, vectors,
-                         [&](int row) { return task_.at(weights_, key * width_ + firstRow + row).load(); },
+                         [&](int row) { return task_.at(weights_, key * keyStride + firstRow + row).load(); },
                          [&](int vector) {
                            return Elements(task_, columns[vector].second)
                                .read(op_.getValue(), inHead(key, columns[vector].first));

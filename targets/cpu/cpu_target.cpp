@@ -27,6 +27,8 @@ class CpuTarget : public codegen::Target {
 
   Precision precisionFor(Precision /*asked*/) const override { return Precision::f32; }
 
+  bool prefersWinograd() const override { return true; }
+
   bool emitsAttention(ir::AttentionOp attention) const override {
     return ir::dtypeOf(attention) != DType::f64 && ir::shapeOf(attention)[3].isConstant();
   }

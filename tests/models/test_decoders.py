@@ -30,7 +30,7 @@ def test_the_transcription_example(pytestconfig, tmp_path):
 
 
 def test_the_generation_example(pytestconfig, tmp_path):
-    # The next word is the sum of all so far, modulo 5, so it is wrong unless the cache holds each exactly once.
+    # The next word is the sum of all so far, modulo 5. It is wrong unless the cache holds each just once.
     model = onnx.parser.parse_model("""
         <ir_version: 9, opset_import: ["": 18]>
         sums (int64[1, new] input_ids, int64[1, old] past) => (float[1, 1, 5] logits, int64[1, all] present)

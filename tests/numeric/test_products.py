@@ -209,7 +209,7 @@ def test_quantised_products_are_exact(device, signed):
     device.check(build, x, reference=onnx_reference)
 
 
-ATTENTION_SIZES = each(b=[1, 2, 1, 3, 1], q=[1, 7, 64, 33, 150], k=[1, 19, 64, 130, 300])
+ATTENTION_SIZES = each(b=[1, 2, 1, 3, 1, 2], q=[1, 7, 64, 33, 150, 2], k=[1, 19, 64, 130, 300, 37])
 
 
 @pytest.mark.parametrize(("depth", "value_depth"), [(64, 64), (32, 32), (5, 3), (80, 24), (128, 128)])
@@ -246,12 +246,13 @@ def test_attention_whose_first_or_all_keys_are_hidden(device, hidden):
     tolerance = 2e-3 if hidden == -10000 else None
     device.check(
         build,
-        Input(4, 2, 9, 16),
+        Input(4, 2, "q", 16),
         Input(4, 2, 200, 16),
         Input(4, 2, 200, 16),
         bias,
         reference=onnx_reference,
         tolerance=tolerance,
+        sizes=each(q=[9, 1, 2]),
     )
 
 
@@ -260,3 +261,22 @@ def test_runs_give_the_same_bits(device):
     program = device.compile(make_model(lambda op, a, b: [op.MatMul(a, b), op.ReduceSum(b)], *inputs))
     runs = {b"".join(y.tobytes() for y in program.run(feeds_for(inputs)).values()) for _ in range(10)}
     assert len(runs) == 1
+
+
+@pytest.mark.parametrize(
+    ("image", "outputs", "padding"), [((64, "h", "w"), 72, 1), ((200, 7, 7), 130, 1), ((96, 15, 30), 64, 0)]
+)
+def test_wide_3x3_convolutions_stay_close_to_float64(device, image, outputs, padding):
+    taps = weights(outputs, image[0], 3, 3)
+
+    def build(op, x):
+        return op.Conv(op.Relu(x), taps, pads=[padding] * 4)
+
+    program = device.compile(make_model(build, Input("n", *image)))
+    for sizes in each(n=[1, 3, 2], h=[1, 9, 28], w=[2, 14, 5]):
+        x = Input("n", *image).sample(sizes, 0)
+        padded = np.pad(np.maximum(x, 0).astype(float), [(0, 0), (0, 0), (padding,) * 2, (padding,) * 2])
+        patches = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+        exact = np.einsum("nchwij,ocij->nohw", patches, taps.astype(float), optimize=True)
+        (y,) = program.run({"x0": x}).values()
+        assert np.linalg.norm(y - exact) < 3e-6 * np.linalg.norm(exact)

@@ -18,6 +18,7 @@ const std::map<std::string, std::function<void(Graph&)>> kPasses{
      [](Graph& graph) { passes::decomposeAttention(graph, [](auto) { return false; }); }},
     {"hoist-slices", passes::hoistSlices},
     {"merge-products", passes::mergeProducts},
+    {"winograd", passes::useWinograd},
     {"lower-convolutions", passes::lowerConvolutions},
     {"narrow-products", [](Graph& graph) { passes::narrowProducts(graph, planish::DType::u8); }},
     {"precision-f16", [](Graph& graph) { passes::applyPrecision(graph, planish::Precision::f16); }},
