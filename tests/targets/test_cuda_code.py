@@ -46,7 +46,7 @@ def test_ptxas_accepts_it(tmp_path, case, target, precision):
         ("one_tile", "sm_80", "tf32", ["cvt.rna.tf32.f32"]),
         ("one_tile", "sm_90", "bf16", ["k16.f32.bf16.bf16", "cp.async.bulk", "griddepcontrol.wait"]),
         ("deep", "sm_90", "f16", ["wgmma.mma_async", ".reqnctapercluster", "mapa"]),
-        ("tall", "sm_90a", "f16", ["wgmma.wait_group.sync.aligned 1"]),
+        ("large", "sm_90a", "f16", ["wgmma.wait_group.sync.aligned 1", "setmaxnreg.inc"]),
         ("attention", "sm_80", "f16", ["x4.trans", "ex2.approx"]),
         ("rows", "sm_80", "f32", ["ld.global.v4", "st.global.v4", "shfl.sync"]),
     ],
@@ -71,7 +71,7 @@ def test_an_unknown_architecture_is_named(tmp_path, name):
 @pytest.mark.parametrize("case", ["square", "large"])
 def test_blocks_that_move_registers_start_with_all_of_them(tmp_path, case):
     """With fewer, the warps that ask for more would wait for ever."""
-    file = listings(tmp_path, case, "cuda:sm_90a", "f16")[-1]
+    (file,) = [f for f in listings(tmp_path, case, "cuda:sm_90a", "f16") if "wgmma" in f.read_text()]
     entries = file.read_text().split(".entry ")[1:]
     moving = [entry.split("(")[0] for entry in entries if "setmaxnreg.inc" in entry]
     command = [PTXAS, "-v", "-arch", "sm_90a", file, "-o", tmp_path / "kernel.cubin"]
