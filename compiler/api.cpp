@@ -5,18 +5,10 @@
 #include "compiler/pipeline.h"
 #include "planish/planish.h"
 #include "runtime/artifact_layout.h"
-#include "runtime/cuda/driver.h"
 #include "runtime/executor.h"
 
 namespace planish {
 namespace {
-
-// The target "cuda" stands for the first GPU, so one of another generation is named by its capability.
-std::string targetFor(Device device) {
-  if (device.isHost()) return "cpu";
-  const std::string capability = describeCudaDevice(device.ordinal).value().features.front();
-  return capability == describeCudaDevice(0).value().features.front() ? "cuda" : "cuda:" + capability;
-}
 
 void compileInto(const File& file, const std::filesystem::path& model, const CompileOptions& options) {
   ArtifactWriter writer(file);
@@ -28,7 +20,7 @@ void compileInto(const File& file, const std::filesystem::path& model, const Com
 Program compile(const std::filesystem::path& model, CompileOptions options, const LoadOptions& loadOptions) {
   if (loadOptions.device) {
     driverFor(*loadOptions.device);  // An absent device fails now, rather than after the work.
-    if (options.targets == CompileOptions().targets) options.targets = {targetFor(*loadOptions.device)};
+    if (options.targets == CompileOptions().targets) options.targets = {describe(*loadOptions.device).target};
   }
   const File file = File::anonymous(model.string());
   compileInto(file, model, options);

@@ -186,8 +186,7 @@ void ProgramBuilder::addExecutable(std::span<const ir::Block> fused,
                                    const codegen::Requirements& requirements, const KernelSet& kernels,
                                    const ConstantNumbers& constants, const std::vector<std::string>& faults) {
   format::ExecutableT& executable = append(program_.executables);
-  executable.device = requirements.device == codegen::Requirements::Device::cpu ? format::DeviceKind::Cpu
-                                                                                : format::DeviceKind::Cuda;
+  executable.device = static_cast<format::DeviceKind>(requirements.device);
   executable.target = requirements.name;
   executable.features = requirements.features;
   executable.min_capability = requirements.minCapability;

@@ -13,8 +13,8 @@ add_custom_command(
 planish_component(
   runtime_core
   SOURCES ${generated}/runtime/artifact_generated.h
-          artifact.cpp artifact_layout.cpp artifact_validation.cpp c_api.cpp context.cpp device.cpp inspect.cpp
-          flow.cpp launch_plan.cpp os.cpp program.cpp sizes.cpp state.cpp tensor.cpp
+          artifact.cpp artifact_layout.cpp artifact_validation.cpp backends.cpp c_api.cpp context.cpp
+          device.cpp flow.cpp inspect.cpp launch_plan.cpp os.cpp program.cpp sizes.cpp state.cpp tensor.cpp
           cpu/driver.cpp cpu/host.cpp cpu/thread_pool.cpp
           cuda/api.cpp cuda/device_info.cpp cuda/driver.cpp cuda/executable.cpp cuda/gpu.cpp cuda/runner.cpp
           cuda/staging.cpp cuda/step_graph.cpp

@@ -126,6 +126,7 @@ void validate(const ProgramT& program, uint64_t weightBytes) {
     if (constant.offset() % kBufferAlignment != 0 || constant.offset() > weightBytes ||
         constant.bytes() > weightBytes - constant.offset())
       fail("a constant is misaligned or lies outside the weights");
+  if (program.executables.empty()) fail("it has no target");
   for (const auto& executable : program.executables) validateExecutable(program, *executable);
 }
 

@@ -1,44 +1,56 @@
-// Device names, and the way from one to its driver.
+// Reading and writing the names of devices.
 #include "planish/device.h"
 
+#include <algorithm>
+#include <cctype>
 #include <charconv>
 
 #include "planish/text.h"
-#include "runtime/cpu/driver.h"
-#include "runtime/cuda/driver.h"
-#include "runtime/driver.h"
+#include "runtime/backends.h"
 
 namespace planish {
+namespace {
+
+// In lower case, and without spaces around it.
+std::string normalised(std::string_view text) {
+  constexpr std::string_view kSpaces = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
+  std::string plain(text.substr(0, text.find_last_not_of(kSpaces) + 1));
+  for (char& letter : plain) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return plain;
+}
+
+// Negative if `text` is not a number.
+int ordinalOf(std::string_view text) {
+  int ordinal = -1;
+  const char* start = std::to_address(text.begin());
+  const char* end = std::to_address(text.end());
+  return std::from_chars(start, end, ordinal).ptr == end ? ordinal : -1;
+}
+
+}  // namespace
 
 Device Device::parse(std::string_view text) {
-  if (text == "cpu") return {};
-  if (text == "cuda") return {DeviceKind::cuda};
-  if (constexpr std::string_view kPrefix = "cuda:"; text.starts_with(kPrefix)) {
-    int ordinal = -1;
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data() + kPrefix.size(), end, ordinal).ptr == end && ordinal >= 0)
-      return {DeviceKind::cuda, ordinal};
+  const std::string plain = normalised(text);
+  const size_t colon = plain.find(':');
+  std::string name = plain.substr(0, colon);
+  if (name == "mps") name = "metal";
+  const int ordinal = colon == std::string::npos ? 0 : ordinalOf(plain.substr(colon + 1));
+
+  std::vector<std::string> forms;
+  for (size_t number = 0; number < backendCount(); ++number) {
+    const auto kind = static_cast<DeviceKind>(number);
+    const Backend& backend = backendOf(kind);
+    const bool isUnique = kind == DeviceKind::cpu || kind == DeviceKind::automatic;
+    if (backend.name == name && (isUnique ? ordinal == 0 : ordinal >= 0)) return {kind, ordinal};
+    forms.push_back(backend.isNumbered ? backend.name + "[:N]" : backend.name);
   }
-  fail("unknown device '", text, "': expected cpu, cuda or cuda:N");
+  fail("unknown device '", text, "': expected one of ", joined(forms));
 }
 
-std::string Device::name() const { return isHost() ? "cpu" : toText("cuda:", ordinal); }
-
-std::vector<DeviceInfo> devices() {
-  std::vector<DeviceInfo> found{describeCpu()};
-  for (int ordinal = 0; const std::optional<DeviceInfo> gpu = describeCudaDevice(ordinal); ++ordinal)
-    found.push_back(*gpu);
-  return found;
-}
-
-Driver& driverFor(Device device) {
-  if (device.isHost()) return cpuDriver();
-  try {
-    return cudaDriver(device.ordinal);
-  } catch (const Error& error) {
-    fail("device '", device.name(), "' is not available: ", error.what(),
-         ". Available here: ", joined(devices(), [](const DeviceInfo& info) { return info.device.name(); }));
-  }
+std::string Device::name() const {
+  const Backend& backend = backendOf(kind);
+  return backend.isNumbered || ordinal != 0 ? toText(backend.name, ":", ordinal) : backend.name;
 }
 
 }  // namespace planish

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/artifact.h"
+#include "runtime/backends.h"
 
 namespace planish {
 
@@ -57,6 +58,8 @@ class Driver {
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
   // Either side may be on the host. Waits for the end.
   virtual void copy(void* destination, const void* source, size_t bytes) = 0;
+  // What all processes have left of its memory, if the device tells.
+  virtual std::optional<int64_t> freeBytes() const { return std::nullopt; }
 
   // Completes "it ...", or is nothing if this device can run the executable.
   virtual std::optional<std::string> whyCannotRun(const format::ExecutableT& executable) const = 0;
@@ -64,8 +67,5 @@ class Driver {
                                                  const format::ExecutableT& executable,
                                                  const LoadOptions& options) = 0;
 };
-
-// Fails, with the reason and the alternatives, if this machine does not have the device.
-Driver& driverFor(Device device);
 
 }  // namespace planish

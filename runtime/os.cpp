@@ -8,16 +8,19 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <climits>
 #include <fstream>
+#include <optional>
 #include <random>
 #include <system_error>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "planish/error.h"
 
@@ -68,7 +71,34 @@ File anonymousFileWith(std::span<const std::byte> bytes) {
   return file;
 }
 
-// The tightest quota on this process's cgroup and those above it, in whole processors.
+// The folders of this process's cgroup for a controller, and of those above it.
+std::vector<fs::path> controlGroups(const std::string& controller) {
+  std::vector<fs::path> folders;
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    const bool unified = line.starts_with("0::");
+    if (!unified && line.find(":" + controller + ":") == std::string::npos &&
+        line.find(":" + controller + ",") == std::string::npos)
+      continue;
+    const fs::path root = fs::path("/sys/fs/cgroup") / (unified ? "" : controller);
+    for (fs::path group = fs::path(line.substr(line.find('/'))).relative_path();;
+         group = group.parent_path()) {
+      folders.push_back(root / group);
+      if (group.empty()) break;
+    }
+  }
+  return folders;
+}
+
+// The number that follows `key` in a file, or that starts it.
+std::optional<int64_t> numberIn(const fs::path& path, const std::string& key = "") {
+  std::ifstream file(path);
+  for (std::string word; word != key && file >> word;) continue;
+  int64_t number = 0;
+  return file >> number ? std::optional(number) : std::nullopt;
+}
+
+// The tightest quota, in whole processors.
 int processorQuota() {
   int64_t tightest = INT_MAX;
   const auto limitBy = [&](std::istream& quotaText, std::istream& periodText) {
@@ -77,23 +107,12 @@ int processorQuota() {
     if (quotaText >> quota && periodText >> period && quota > 0 && period > 0)
       tightest = std::min(tightest, (quota + period - 1) / period);
   };
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    const bool unified = line.starts_with("0::");
-    if (!unified && line.find(":cpu:") == std::string::npos && line.find(":cpu,") == std::string::npos)
-      continue;
-    for (fs::path group = fs::path(line.substr(line.find('/'))).relative_path();;
-         group = group.parent_path()) {
-      if (unified) {
-        std::ifstream both("/sys/fs/cgroup" / group / "cpu.max");
-        limitBy(both, both);
-      } else {
-        std::ifstream quota("/sys/fs/cgroup/cpu" / group / "cpu.cfs_quota_us");
-        std::ifstream period("/sys/fs/cgroup/cpu" / group / "cpu.cfs_period_us");
-        limitBy(quota, period);
-      }
-      if (group.empty()) break;
-    }
+  for (const fs::path& group : controlGroups("cpu")) {
+    std::ifstream both(group / "cpu.max");
+    limitBy(both, both);
+    std::ifstream quota(group / "cpu.cfs_quota_us");
+    std::ifstream period(group / "cpu.cfs_period_us");
+    limitBy(quota, period);
   }
   return static_cast<int>(tightest);
 }
@@ -216,6 +235,27 @@ int usableProcessorCount() {
                         : static_cast<int>(std::thread::hardware_concurrency());
   static const int quota = processorQuota();
   return std::clamp(count, 1, quota);
+}
+
+HostMemory hostMemory() {
+  constexpr int64_t kKiB = 1024;
+  const int64_t total = sysconf(_SC_PHYS_PAGES) * getpagesize();
+  HostMemory memory{total, numberIn("/proc/meminfo", "MemAvailable:").value_or(total / kKiB) * kKiB};
+  for (const fs::path& group : controlGroups("memory"))
+    for (const auto& [limitFile, usedKey] :
+         {std::pair{"memory.max", "anon"}, std::pair{"memory.limit_in_bytes", "total_rss"}})
+      if (const std::optional<int64_t> limit = numberIn(group / limitFile)) {
+        const int64_t used = numberIn(group / "memory.stat", usedKey).value_or(0);
+        memory.totalBytes = std::min(memory.totalBytes, *limit);
+        memory.freeBytes = std::clamp<int64_t>(*limit - used, 0, memory.freeBytes);
+      }
+  return memory;
+}
+
+std::string systemVersion() {
+  utsname system{};
+  uname(&system);
+  return toText(system.sysname, " ", system.release);
 }
 
 void sleepWhileEqual(const std::atomic<uint32_t>& word, uint32_t value) {

@@ -113,6 +113,17 @@ class LoadedCode {
 // The processors that this process may keep busy, given its affinity and its cgroup's quota.
 int usableProcessorCount();
 
+struct HostMemory {
+  int64_t totalBytes;
+  // What can be had without swapping.
+  int64_t freeBytes;
+};
+// Within this process's cgroup's limit.
+HostMemory hostMemory();
+
+// "Linux 6.1.0"
+std::string systemVersion();
+
 // May return early.
 void sleepWhileEqual(const std::atomic<uint32_t>& word, uint32_t value);
 void wakeSleepers(const std::atomic<uint32_t>& word);

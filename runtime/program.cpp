@@ -13,7 +13,7 @@ namespace {
 Device defaultDevice(const Artifact& artifact) {
   for (const auto& executable : artifact.program().executables)
     if (executable->device == format::DeviceKind::Cpu) return {};
-  return {DeviceKind::cuda};
+  return {static_cast<DeviceKind>(artifact.program().executables.front()->device)};
 }
 
 const format::ExecutableT& chooseExecutable(const Artifact& artifact, Device device) {

@@ -1,38 +1,32 @@
 // Names for the places where tensors live and programs run.
 #pragma once
 
+#include <compare>
 #include <cstdint>
+#include <ostream>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "planish/error.h"
 
 namespace planish {
 
-enum class DeviceKind : uint8_t { cpu, cuda };
+// Artifacts store the numbers. Kinds that an application registers follow `automatic`.
+enum class DeviceKind : uint8_t { cpu, cuda, vulkan, opencl, metal, wasm, rocm, webgpu, tpu, automatic };
 
 struct PLANISH_EXPORT Device {
   DeviceKind kind = DeviceKind::cpu;
   int ordinal = 0;
 
-  // Takes "cpu", "cuda" or "cuda:N", whether or not this machine has it.
+  // Takes "KIND" or "KIND:N", whether or not this machine has it. "mps" is "metal", and "auto" leaves the
+  // choice to each run.
   static Device parse(std::string_view text);
+  // What `parse` reads back.
   std::string name() const;
   bool isHost() const { return kind == DeviceKind::cpu; }
-  bool operator==(const Device&) const = default;
+  auto operator<=>(const Device&) const = default;
 };
 
-struct DeviceInfo {
-  Device device;
-  std::string model;
-  // Instruction sets for a CPU, the compute capability ("sm_90") for a GPU.
-  std::vector<std::string> features;
-  // Usable threads for a CPU, multiprocessors for a GPU.
-  int processors = 0;
-};
-
-// The devices that this machine has, the CPU first.
-PLANISH_EXPORT std::vector<DeviceInfo> devices();
+inline std::ostream& operator<<(std::ostream& out, Device device) { return out << device.name(); }
 
 }  // namespace planish

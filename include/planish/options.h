@@ -24,12 +24,26 @@ inline Precision parsePrecision(std::string_view text) {
   fail("unknown precision '", text, "': expected f32, tf32, bf16 or f16");
 }
 
+// Where compiled programs are kept for later processes.
+struct CacheOptions {
+  bool enabled = true;
+  // By default $PLANISH_CACHE_DIR, or else planish/ in $XDG_CACHE_HOME or ~/.cache.
+  std::filesystem::path directory;
+  // Beyond this, the entries that have gone unused for longest are removed.
+  int64_t maxBytes = int64_t{4} << 30;
+};
+
 struct CompileOptions {
   // "cpu" (this machine), "cpu:avx2", "cpu:avx512", "cuda" (this machine's GPU, else sm_80), "cuda:sm_90".
   std::vector<std::string> targets{"cpu"};
   // Fixed shapes by input name. A size of -1 stays dynamic.
   std::map<std::string, std::vector<int64_t>> shapes;
   Precision precision = Precision::f32;
+  // The best instruction set that the target "cpu" may use, such as "avx2". Empty is no limit.
+  std::string maxInstructionSet;
+  // Whether GPU kernels may use subgroup operations, and matrix instructions.
+  bool subgroups = true;
+  bool tensorCores = true;
   // The outputs to compute, if not all.
   std::vector<std::string> outputs;
   // Inputs, and the outputs that become them in the next run. Both leave the signature and live in a State. A
@@ -39,6 +53,7 @@ struct CompileOptions {
   std::vector<std::string> lastPositionOnly;
   // If set, receives the IR after each stage and each kernel's code.
   std::filesystem::path dumpDirectory;
+  CacheOptions cache;
   // Called one call at a time, possibly from the compiler's threads. `total` is 0 when unknown.
   std::function<void(std::string_view stage, int64_t done, int64_t total)> progress;
 };

@@ -33,6 +33,23 @@ PLANISH_EXPORT size_t inputIndex(const std::vector<TensorSpec>& inputs, std::str
 
 inline constexpr int kMaxThreads = 1024;
 
+// What the device "auto" goes by.
+enum class Preset : uint8_t {
+  fastest,    // the least time for each run's sizes, transfers included
+  preferGpu,  // the first GPU that can run the program, whatever the sizes
+  lowPower,   // like `fastest`, but no discrete GPU
+  inOrder,    // the first device that can run the program, so that results never depend on timing
+};
+
+struct SelectionOptions {
+  // The devices that "auto" and a fallback may take, the preferred first. By default the CPU, then discrete
+  // and then integrated GPUs.
+  std::vector<Device> order;
+  Preset preset = Preset::fastest;
+  // Whether a named device that is absent, or cannot run the program, gives way to one of `order`.
+  bool allowFallback = false;
+};
+
 struct LoadOptions {
   // By default the CPU, or the first GPU for an artifact that has no code for a CPU.
   std::optional<Device> device;
@@ -40,6 +57,7 @@ struct LoadOptions {
   int threads = 0;
   // Everything else in an artifact is always checked.
   bool verifyWeights = true;
+  SelectionOptions selection;
 };
 
 struct StepProfile {

@@ -156,6 +156,8 @@ class CpuDriver final : public Driver {
     std::memcpy(destination, source, bytes);
   }
 
+  std::optional<int64_t> freeBytes() const override { return hostMemory().freeBytes; }
+
   std::optional<std::string> whyCannotRun(const format::ExecutableT& executable) const override {
     if (executable.device != format::DeviceKind::Cpu) return "is not for a CPU";
     const HostCpu host = hostCpu();
@@ -174,14 +176,22 @@ class CpuDriver final : public Driver {
 
 }  // namespace
 
-DeviceInfo describeCpu() {
-  HostCpu host = hostCpu();
-  return {.model = std::move(host.name),
-          .features = std::move(host.features),
-          .processors = defaultThreadCount()};
+std::vector<DeviceInfo> listCpus() {
+  const HostCpu host = hostCpu();
+  const int64_t memory = hostMemory().totalBytes;
+  return {{.model = host.name,
+           .version = systemVersion(),
+           .target = "cpu",
+           .features = host.features,
+           .processors = defaultThreadCount(),
+           .threads = defaultThreadCount(),
+           .totalBytes = memory,
+           .maxTensorBytes = memory,
+           .dtypes = allDTypes(),
+           .simd = host.simdLevel()}};
 }
 
-Driver& cpuDriver() {
+Driver& cpuDriver(int /*ordinal*/) {
   static CpuDriver driver;
   return driver;
 }

@@ -5,8 +5,8 @@
 
 namespace planish {
 
-DeviceInfo describeCpu();
+std::vector<DeviceInfo> listCpus();
 
-Driver& cpuDriver();
+Driver& cpuDriver(int ordinal);
 
 }  // namespace planish

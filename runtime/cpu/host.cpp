@@ -53,6 +53,13 @@ int64_t cacheBytes(const cpuinfo_cache* cache, int64_t typical) {
 
 }  // namespace
 
+std::string HostCpu::simdLevel() const {
+  if (has("avx512bw")) return "avx512";
+  for (const char* level : {"avx2", "sse4.2", "sse2", "neon"})
+    if (has(level)) return level;
+  return "scalar";
+}
+
 HostCpu hostCpu() {
   initialiseCpuinfo();
   return {.name = cpuinfo_get_package(0)->name,

@@ -18,6 +18,8 @@ struct HostCpu {
   int64_t l2Bytes = 0;
 
   bool has(std::string_view feature) const { return std::ranges::find(features, feature) != features.end(); }
+  // Its widest family of vector instructions.
+  std::string simdLevel() const;
 };
 
 HostCpu hostCpu();

@@ -22,11 +22,16 @@ using GraphExec = struct OpaqueGraphExec*;
 // NOLINTBEGIN(performance-enum-size): the driver fixes their size.
 enum class DeviceAttribute : int {
   multiprocessors = 16,
+  integrated = 18,
   capabilityMajor = 75,
   capabilityMinor = 76,
   maxSharedBytesPerBlockOptIn = 97,
 };
-enum class FunctionAttribute : int { maxDynamicSharedBytes = 8, preferredSharedPercent = 9, nonPortableClusterSizeAllowed = 14 };
+enum class FunctionAttribute : int {
+  maxDynamicSharedBytes = 8,
+  preferredSharedPercent = 9,
+  nonPortableClusterSizeAllowed = 14
+};
 enum class JitOption : int { errorLog = 5, errorLogBytes = 6 };
 enum class LaunchAttribute : int { clusterDimension = 4 };
 // NOLINTEND(performance-enum-size)
@@ -86,15 +91,18 @@ struct Api {
 
   Call<unsigned> init{library, "cuInit"};
   Call<Result, const char**> getErrorString{library, "cuGetErrorString"};
+  Call<int*> driverGetVersion{library, "cuDriverGetVersion"};
 
   Call<int*> deviceGetCount{library, "cuDeviceGetCount"};
   Call<int*, int> deviceGet{library, "cuDeviceGet"};
   Call<char*, int, int> deviceGetName{library, "cuDeviceGetName"};
   Call<int*, DeviceAttribute, int> deviceGetAttribute{library, "cuDeviceGetAttribute"};
+  Call<size_t*, int> deviceTotalMem{library, "cuDeviceTotalMem_v2"};
   Call<ContextHandle*, int> primaryContextRetain{library, "cuDevicePrimaryCtxRetain"};
   Call<ContextHandle> contextPush{library, "cuCtxPushCurrent_v2"};
   Call<ContextHandle*> contextPop{library, "cuCtxPopCurrent_v2"};
 
+  Call<size_t*, size_t*> memGetInfo{library, "cuMemGetInfo_v2"};
   Call<void**, size_t> memAlloc{library, "cuMemAlloc_v2"};
   Call<void*> memFree{library, "cuMemFree_v2"};
   Call<void**, size_t> memAllocHost{library, "cuMemAllocHost_v2"};

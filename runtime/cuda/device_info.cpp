@@ -19,11 +19,15 @@ std::optional<CudaDeviceInfo> cudaDeviceInfo(int ordinal) {
     };
     std::array<char, 256> name{};
     api.deviceGetName(name.data(), name.size(), device);
+    size_t totalBytes = 0;
+    api.deviceTotalMem(&totalBytes, device);
     using enum cuda::DeviceAttribute;
     return CudaDeviceInfo{.name = name.data(),
                           .capability = 10 * attribute(capabilityMajor) + attribute(capabilityMinor),
                           .multiprocessors = attribute(multiprocessors),
-                          .maxSharedBytesPerBlock = attribute(maxSharedBytesPerBlockOptIn)};
+                          .maxSharedBytesPerBlock = attribute(maxSharedBytesPerBlockOptIn),
+                          .totalBytes = static_cast<int64_t>(totalBytes),
+                          .isIntegrated = attribute(integrated) != 0};
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -12,6 +12,8 @@ struct CudaDeviceInfo {
   int capability = 0;  // 10 * major + minor
   int multiprocessors = 0;
   int maxSharedBytesPerBlock = 0;  // for a kernel that opts in
+  int64_t totalBytes = 0;
+  bool isIntegrated = false;
 };
 
 // Nothing if there is no driver or no such device.

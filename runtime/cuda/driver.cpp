@@ -20,6 +20,14 @@ class CudaDriver final : public Driver {
     gpu_.copy(destination, source, bytes);
   }
 
+  std::optional<int64_t> freeBytes() const override {
+    const cuda::Gpu::Scope scope(gpu_);
+    size_t free = 0;
+    size_t total = 0;
+    cuda::api().memGetInfo(&free, &total);
+    return static_cast<int64_t>(free);
+  }
+
   std::optional<std::string> whyCannotRun(const format::ExecutableT& executable) const override {
     if (executable.device != format::DeviceKind::Cuda) return "is not for CUDA";
     if (capability_ < executable.min_capability)
@@ -41,13 +49,31 @@ class CudaDriver final : public Driver {
 
 }  // namespace
 
-std::optional<DeviceInfo> describeCudaDevice(int ordinal) {
-  const std::optional<CudaDeviceInfo> info = cudaDeviceInfo(ordinal);
-  if (!info) return std::nullopt;
-  return DeviceInfo{.device = {DeviceKind::cuda, ordinal},
-                    .model = info->name,
-                    .features = {toText("sm_", info->capability)},
-                    .processors = info->multiprocessors};
+std::vector<DeviceInfo> listCudaDevices() {
+  constexpr int kWarp = 32;
+  constexpr int kBlockThreads = 1024;
+  constexpr int kFirstWithTensorCores = 70;
+  int version = 0;
+  cuda::api().driverGetVersion(&version);
+  std::vector<DeviceInfo> found;
+  for (int ordinal = 0; const std::optional<CudaDeviceInfo> info = cudaDeviceInfo(ordinal); ++ordinal) {
+    const std::string capability = toText("sm_", info->capability);
+    // The target "cuda" stands for the first GPU, so one of another generation is named by its capability.
+    const bool isLikeFirst = found.empty() || found.front().features.front() == capability;
+    found.push_back({.type = info->isIntegrated ? DeviceType::integrated : DeviceType::discrete,
+                     .model = info->name,
+                     .version = toText("CUDA ", version / 1000, ".", version % 1000 / 10),
+                     .target = isLikeFirst ? "cuda" : "cuda:" + capability,
+                     .features = {capability},
+                     .processors = info->multiprocessors,
+                     .threads = kBlockThreads,
+                     .totalBytes = info->totalBytes,
+                     .maxTensorBytes = info->totalBytes,
+                     .dtypes = allDTypes(),
+                     .tensorCores = info->capability >= kFirstWithTensorCores,
+                     .subgroupSize = kWarp});
+  }
+  return found;
 }
 
 Driver& cudaDriver(int ordinal) {

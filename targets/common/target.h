@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/graph.h"
+#include "planish/device.h"
 #include "planish/options.h"
 #include "targets/common/kernel.h"
 
@@ -35,8 +36,7 @@ struct CompiledFusion {
 
 // What a device must have to run the code.
 struct Requirements {
-  enum class Device : uint8_t { cpu, cuda };
-  Device device;
+  DeviceKind device;
   std::string name;  // as --target spells it
   std::string listingExtension;
   std::vector<std::string> features;

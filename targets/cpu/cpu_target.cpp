@@ -22,7 +22,7 @@ class CpuTarget : public codegen::Target {
   explicit CpuTarget(Processor processor) : processor_(std::move(processor)) {}
 
   codegen::Requirements requirements() const override {
-    return {codegen::Requirements::Device::cpu, processor_.name, ".s", processor_.features};
+    return {DeviceKind::cpu, processor_.name, ".s", processor_.features};
   }
 
   Precision precisionFor(Precision /*asked*/) const override { return Precision::f32; }

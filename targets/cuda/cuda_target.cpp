@@ -141,7 +141,7 @@ class CudaTarget final : public codegen::Target {
   explicit CudaTarget(const Architecture& architecture) : architecture_(architecture) {}
 
   codegen::Requirements requirements() const override {
-    return {.device = codegen::Requirements::Device::cuda,
+    return {.device = DeviceKind::cuda,
             .name = toText("cuda:", architecture_.processor),
             .listingExtension = "ptx",
             .minCapability = architecture_.minCapability,
