@@ -141,11 +141,7 @@ Val cast(Val x, DType from, DType to) {
                         : from == DType::f64 && isNarrowFloat(to) ? narrowedToOdd(x)
                         : isFloat(from) || isSignedInteger(from)  ? convert(x, type)
                                                                   : convertUnsigned(x, type);
-  if (isSmallInteger(to)) {
-    // ONNX leaves a float that is out of range undefined, and ml_dtypes makes it 0.
-    const Val low = wrapped(converted, to);
-    return isFloat(from) ? select(equal(low, converted), low, 0) : low;
-  }
+  if (isSmallInteger(to)) return wrapped(converted, to);
   const bool isExact = isHalf(to) && !isFloat(from) && byteWidth(from) == 1;
   return isNarrowFloat(to) && !isExact ? fromStorage(toStorage(converted, to), to) : converted;
 }

@@ -44,6 +44,11 @@ def in_float64(case, feeds):
     return [y.astype(like.dtype) for y, like in zip(exact, case.data_sets[0][1], strict=True)]
 
 
+def through_an_integer(case, feeds):
+    like = as_array(case.data_sets[0][1][0])
+    return [as_array(feeds["input"]).astype(np.int32).astype(like.dtype)]
+
+
 # The cases whose own expected values are not used, and what stands in for them.
 OTHER_REFERENCES = {
     # They carry the rounding of each step in float16.
@@ -54,6 +59,9 @@ OTHER_REFERENCES = {
     r"logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?$": by_onnx_runtime,
     # They count what ceil_mode adds beyond the padding, unlike the cases that have padding.
     "averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": by_onnx_runtime,
+    # ONNX leaves a float that is out of range undefined. They wrap, as ONNX Runtime does, with ml_dtypes 0.5,
+    # and are 0 with 0.7.
+    r"cast(like)?_FLOAT(16)?_to_U?INT[24]($|_)": through_an_integer,
 }
 # These expect the draws of NumPy's generator, which ONNX does not demand. test_random.py checks the numbers.
 DRAWS = r"test_(bernoulli|training_dropout(?!_zero_ratio))"

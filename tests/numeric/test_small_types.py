@@ -90,8 +90,10 @@ def test_integers_wrap_and_quantizing_saturates(device, name):
     x, limits = np.arange(-40, 40, dtype=np.int32), ml_dtypes.iinfo(name)
 
     def build(op, x):
-        return [op.Cast(x, to=number_of(name)), op.QuantizeLinear(op.Cast(x, to=1), 2.0, np.ones((), name))]
+        real, to = op.Cast(x, to=1), number_of(name)
+        return [op.Cast(x, to=to), op.Cast(real, to=to), op.QuantizeLinear(real, 2.0, np.ones((), name))]
 
-    wrapped, quantized = device.run(build, x, opset=OPSET)
+    wrapped, from_floats, quantized = device.run(build, x, opset=OPSET)
+    assert_same(from_floats, x.astype(name))
     assert_same(wrapped, x.astype(name))
     assert_same(quantized, np.clip(np.rint(x / 2) + 1, limits.min, limits.max).astype(name))
