@@ -1,6 +1,5 @@
 // Fourier transforms, as products in float64, and the mel scale.
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "compiler/onnx/operators.h"
@@ -55,12 +54,13 @@ Value fourier(Value x, const Expr& count) {
                0, count);
 }
 
-// A negative real number has the angle pi, but exporters write `angle` with a test of `imaginary > 0`, which
-// makes it -pi. A real signal's first and middle frequencies are real, so they are put just above the axis.
+// The first and the middle frequency of a real signal are real, whatever rounding leaves there.
 Value spectrum(Value x, const Expr& count) {
   const Value y = fourier(x, count);
   if (x.size(2) != 1) return y;
-  return where(equal(y, 0) & less(slice(y, 2, 0, 1), 0), std::numeric_limits<float>::min(), y);
+  const Value doubled = positionsAlong(y, 1) * 2;
+  const Value isReal = equal(doubled, 0) | equal(doubled, scalarOf(x.graph(), x.size(1)));
+  return where(isReal & equal(positionsAlong(y, 2), 1), 0, y);
 }
 
 Value conjugate(Value x) { return where(equal(positionsAlong(x, -1), 0), x, -x); }
