@@ -137,8 +137,18 @@ def test_group_query_attention(device, options):
         feeds = feeds_for(inputs, sizes) | {"x3": np.full(sizes["b"], total - 1), "x4": total}
         for actual, expected in zip(program.run(feeds).values(), expect(feeds), strict=True):
             assert_agree(actual, expected, note=str(sizes))
-    with pytest.raises(planish.Error, match=r"GroupQueryAttention\): the past must hold the earlier tokens"):
-        program.run(feeds | {"x3": np.array([9, 5], np.int32)})
+    # Rows of different lengths, a past with room to spare, and both. What lies past a row's end is not defined.
+    for tokens, room, lengths in [(1, 9, [10, 6]), (3, 12, [7]), (1, 12, [3, 8]), (4, 12, [4, 4])]:
+        feeds = feeds_for(inputs, {"b": len(lengths), "s": tokens, "p": room})
+        feeds |= {"x3": np.array(lengths, np.int32) - 1, "x4": np.array(max(lengths), np.int32)}
+        (actual, *caches), (expected, *expected_caches) = program.run(feeds).values(), expect(feeds)
+        assert_agree(actual, expected, note=str(lengths))
+        for cache, other in zip(caches, expected_caches, strict=True):
+            assert cache.shape == other.shape
+            for row, length in enumerate(lengths):
+                assert_agree(cache[row, :, :length], other[row, :, :length])
+    with pytest.raises(planish.Error, match=r"GroupQueryAttention\): a row's length does not fit"):
+        program.run(feeds | {"x3": np.array([9, 20], np.int32), "x4": np.array(10, np.int32)})
 
 
 def test_group_query_attention_keeps_its_cache_as_state(device):

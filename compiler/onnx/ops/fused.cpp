@@ -172,6 +172,25 @@ Value unusualAttention(const Node& node, Value query, Value key, Value value, Va
   return cast(matmul(slice(softmax(scores, 3), 3, 0, key.size(2)), widened(value)), query.dtype());
 }
 
+bool isState(Value x) {
+  auto input = x.definedBy<InputOp>();
+  return input && input->hasAttr(kVariableAttribute) && input.getPosition() < x.graph().states().size();
+}
+
+// `all` has `pastTokens` positions and then the new ones, which move to each row's `start`. Zeros fill the
+// room.
+Value withoutGaps(Value all, const Expr& pastTokens, Value start, const Expr& room) {
+  Graph& graph = all.graph();
+  const Value place = unsqueeze(countTo(graph, room), {1});
+  const Value first = unsqueeze(start, {2, 3});
+  const Value source = where(less(place, first), place, place - first + scalarOf(graph, pastTokens));
+  const Value end = scalarOf(graph, all.size(2));
+  const Value moved = gather(all, {all.size(0), all.size(1), room, all.size(3)},
+                             [](const Coordinates& at) { return Coordinates{at[0], at[1], 0, at[3]}; },
+                             {minimum(source, end - 1)}, {2});
+  return where(less(source, end), moved, 0);
+}
+
 Results importGroupQueryAttention(const Node& node) {
   Graph& graph = node.graph();
   if (node.wantsOutput(3)) node.fail("the scores as an output are not supported");
@@ -184,21 +203,34 @@ Results importGroupQueryAttention(const Node& node) {
                                        : split(read(0, heads + 2 * keyHeads), 1, {heads, keyHeads, keyHeads});
   const Expr tokens = parts[0].size(2);
   const Expr pastTokens = node.optionalInput(3) ? node.input(3, 4, 4).size(2) : 0;
-  const Value past = scalarOf(graph, pastTokens);
-  const Value total = past + scalarOf(graph, tokens);
   const Value lengths = cast(reshape(node.input(5), {parts[0].size(0), 1}), DType::i64) + 1;
-  const Value appends =
-      equal(cast(reshape(node.input(6), {}), DType::i64), total) & (equal(lengths, total) | equal(past, 0));
-  const Value start =
-      past + zeroOrFault(appends, "the past must hold the earlier tokens of each row, and no padding");
+  const Value total = cast(reshape(node.input(6), {}), DType::i64);
+  const Value added = scalarOf(graph, tokens);
+  const Value past = scalarOf(graph, pastTokens);
+  // Where each row's new tokens go. The rows of a first prompt may end in padding.
+  Value start = where(equal(total, added), fullLike(lengths, 0), lengths - added);
+  const bool appends = !node.optionalInput(3) || isState(node.input(3));
+  if (appends) {
+    start = past + zeroOrFault(equal(total, past + added) & equal(start, past),
+                               "the past must hold the earlier tokens of each row, and no padding");
+  } else {
+    start = start + zeroOrFault(lessEqual(0, start) & lessEqual(start, past) & lessEqual(lengths, total) &
+                                    lessEqual(added, total),
+                                "a row's length does not fit the past and the total");
+  }
   if (node.flag("do_rotary")) {
     const Value positions = node.optionalInput(9) ? node.input(9, 2, 2) : start + countTo(graph, tokens);
     for (const int i : {0, 1})
       parts[i] = rotated(parts[i], take(node.input(7, 2, 2), positions, 0),
                          take(node.input(8, 2, 2), positions, 0), node.flag("rotary_interleaved"));
   }
-  if (node.optionalInput(3))
-    for (const int i : {1, 2}) parts[i] = concat({node.input(2 + i), parts[i]}, 2);
+  if (node.optionalInput(3)) {
+    const Expr room = appends ? 0 : max(node.sizeInput(6), pastTokens);
+    for (const int i : {1, 2}) {
+      const Value all = concat({node.input(2 + i), parts[i]}, 2);
+      parts[i] = appends ? all : withoutGaps(all, pastTokens, start, room);
+    }
+  }
 
   const Value query = parts[0];
   const Value ahead = keysAhead(query, parts[1], 0) - unsqueeze(start, {2, 3});
@@ -237,7 +269,7 @@ Operators fusedOperators() {
       {"com.microsoft.GroupQueryAttention", 1, 12,
        "do_rotary kv_num_heads local_window_size num_heads qk_output rotary_interleaved scale smooth_softmax "
        "softcap",
-       importGroupQueryAttention, "The past holds exactly the earlier tokens: no spare room, and no padding"},
+       importGroupQueryAttention, "A past that is bound as state has no padding"},
       {"com.microsoft.MultiHeadAttention", 1, 10, "mask_filter_value num_heads scale unidirectional",
        importMultiHeadAttention, "Not with packed inputs or a shared buffer"},
       {"com.microsoft.QuickGelu", 1, 1, "alpha",
