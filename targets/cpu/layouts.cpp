@@ -90,6 +90,29 @@ void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor&
     storeAs(graph, product.getRhsMutable(), tile.panels());
 }
 
+// A table that is also a product's weights, as tied embeddings are, is read from the product's panels.
+void shareWeights(ir::Graph& graph, ir::ContractionOp product) {
+  const ir::TensorType panels = ir::typeOf(product.getRhs());
+  const ir::Shape& shape = panels.shape();
+  const Coordinates at = ir::indicesOver(shape);
+  const ir::Access table = ir::traceViews(product.getRhs().getDefiningOp()->getOperand(0), at);
+  const ir::Shape tableShape{shape[2], shape[1]};
+  if (table.coordinates != Coordinates{at[2], at[1]} || ir::shapeOf(table.root) != tableShape) return;
+  mlir::Value root = table.root;
+  const auto isLookedUp = [](mlir::OpOperand& use) {
+    return mlir::isa<ir::GatherOp>(use.getOwner()) && use.getOperandNumber() == 0;
+  };
+  if (llvm::none_of(root.getUses(), isLookedUp)) return;
+  graph.insertAfter(root.getDefiningOp());
+  const ir::Value turned =
+      view(graph(root), shape, [](const Coordinates& i) { return Coordinates{i[2], i[1]}; });
+  const ir::Value packed = copy(turned, panels.layout(), panels.storage());
+  product.getRhsMutable().set(packed.mlir());
+  const ir::Value rows =
+      view(packed, tableShape, [](const Coordinates& i) { return Coordinates{0, i[1], i[0]}; });
+  root.replaceUsesWithIf(rows.mlir(), isLookedUp);
+}
+
 // Scores have a query in each lane.
 void layOutBias(ir::Graph& graph, mlir::OpOperand& bias) {
   const ir::Shape& shape = ir::shapeOf(bias.get());
@@ -116,8 +139,11 @@ void layOutAttention(ir::Graph& graph, ir::AttentionOp attention) {
 void chooseLayouts(ir::Graph& graph, const Processor& processor) {
   const passes::Constness isConstant(graph);
   storeResultsWide(graph, isConstant);
-  for (ir::ContractionOp product : graph.body().getOps<ir::ContractionOp>())
+  for (ir::ContractionOp product : graph.body().getOps<ir::ContractionOp>()) {
+    const bool hasWeights = isConstant(product.getRhs());
     layOutProduct(graph, product, processor, isConstant);
+    if (hasWeights) shareWeights(graph, product);
+  }
   for (const ir::AttentionOp attention : graph.body().getOps<ir::AttentionOp>())
     layOutAttention(graph, attention);
 }

@@ -1,5 +1,7 @@
 """The forms that model files take, and the errors for those that are wrong."""
 
+import subprocess
+
 import numpy as np
 import onnx
 import pytest
@@ -211,3 +213,41 @@ def test_integer_division_by_zero(device, name):
     with pytest.raises(planish.Error, match=rf"\({name}\).*zero"):
         program.run({"x0": np.array([1, 0, 2])})
     assert [y.tolist() for y in program.run({"x0": np.array([3])}).values()] == [[2 if name == "Div" else 1]]
+
+
+def test_weights_over_2_gb_are_mapped_rather_than_read(tmp_path):
+    tables, rows, columns = 36, 1 << 16, 1 << 10
+    model = make_model(lambda op, x: [op.Gather(f"t{i}", x) for i in range(tables)], Input(1, dtype="int64"))
+    with (tmp_path / "m.data").open("wb") as data:
+        for i in range(tables):
+            table = model.graph.initializer.add(
+                name=f"t{i}", dims=[rows, columns], data_type=TensorProto.UINT8
+            )
+            table.data_location = TensorProto.EXTERNAL
+            for key, value in {
+                "location": "m.data",
+                "offset": i * rows * columns,
+                "length": rows * columns,
+            }.items():
+                table.external_data.add(key=key, value=str(value))
+            data.seek((i + 1) * rows * columns - 1)
+            data.write(bytes([i + 1]))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    command = ["time", "-f", "%M", "planish", "compile", tmp_path / "m.onnx"]
+    assert int(subprocess.run(command, capture_output=True, check=True).stderr) < 500_000  # KiB
+    outputs = planish.load(tmp_path / "m.pln").run({"x0": np.array([-1])})
+    (tmp_path / "m.pln").unlink()
+    assert [y[0, -1] for y in outputs.values()] == list(range(1, tables + 1))
+
+
+def test_tied_embeddings_are_stored_once(cpu):
+    table = random(1001, 96)
+
+    def build(op, ids):
+        shared = op.constant(table)
+        return op.MatMul(op.Tanh(op.Gather(shared, ids)), op.Transpose(shared))
+
+    inputs = Input("b", "n", dtype="int64", below=1001)
+    cpu.check(build, inputs, sizes=[{"b": 2, "n": 13}])
+    cpu.compile(make_model(build, inputs)).save(cpu.folder / "m.pln")
+    assert (cpu.folder / "m.pln").stat().st_size < 1.3 * table.nbytes
