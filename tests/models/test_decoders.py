@@ -3,10 +3,8 @@
 import subprocess
 import sys
 from argparse import Namespace
-from pathlib import Path
 
 import onnx
-from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from bench import decode
@@ -18,9 +16,8 @@ def printed(pytestconfig, example, *arguments):
     )
 
 
-def test_whispers_merged_decoder_agrees_with_onnx_runtime():
-    path = Path(hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"))
-    assert decode.measure(path, Namespace(device="cpu", threads=1, tokens=20, source_length=100))
+def test_whispers_merged_decoder_agrees_with_onnx_runtime(tmp_path):
+    assert decode.measure("whisper", Namespace(folder=tmp_path, device="cpu", threads=1, tokens=20))
 
 
 def test_the_transcription_example(pytestconfig, tmp_path):

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from . import agree, cpu, decode, footprint, gpu, hub, quantized
+from . import agree, architectures, cpu, decode, footprint, gpu, hub, quantized
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
 from .model_files import EXPORTERS, cores
@@ -31,20 +31,22 @@ def make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="tools/dev bench", description="Measures planish beside its peers.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add_command(module: ModuleType, models: Sequence[str], batches: list[int]) -> ArgumentParser:
+    def add_command(module: ModuleType, models: Sequence[str], batches: Sequence[int] = ()) -> ArgumentParser:
         name, about = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(
             name, help=about, description=about, formatter_class=ArgumentDefaultsHelpFormatter
         )
         command.set_defaults(main=module.main)
-        command.add_argument("--models", nargs="+", choices=MODELS, default=models, help="which models")
-        command.add_argument("--batches", nargs="+", type=positive, default=batches, help="batch sizes")
-        command.add_argument(
-            "--lengths", nargs="+", type=positive, help="token counts, in place of the usual ones"
-        )
+        choices = MODELS if batches else models
+        command.add_argument("--models", nargs="+", choices=choices, default=models, help="which models")
         command.add_argument(
             "--folder", type=Path, default=Path(".cache/models"), help="where models are kept"
         )
+        if batches:
+            command.add_argument("--batches", nargs="+", type=positive, default=batches, help="batch sizes")
+            command.add_argument(
+                "--lengths", nargs="+", type=positive, help="token counts, in place of the usual ones"
+            )
         return command
 
     on_cpu = add_command(cpu, MODELS, batches=[1])
@@ -73,16 +75,10 @@ def make_parser() -> ArgumentParser:
     narrow.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
     narrow.set_defaults(device="cpu", rounds=3, runs=20)
 
-    real = commands.add_parser(
-        "hub", help=hub.__doc__, description=hub.__doc__, formatter_class=ArgumentDefaultsHelpFormatter
-    )
-    real.add_argument(
-        "--models", nargs="+", choices=hub.MODELS, default=list(hub.MODELS), help="which models"
-    )
-    real.add_argument("--folder", type=Path, default=Path(".cache/models"), help="where models are kept")
+    real = add_command(hub, list(hub.MODELS))
     real.add_argument("--threads", type=positive, default=cores(), help="for both engines")
     real.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
-    real.set_defaults(main=hub.main, device="cpu", rounds=3, runs=5)
+    real.set_defaults(device="cpu", rounds=3, runs=5)
 
     agreeing = add_command(agree, MODELS, batches=[1, 2, 5])
     agreeing.add_argument("--device", default="cpu", help="where planish runs")
@@ -91,15 +87,13 @@ def make_parser() -> ArgumentParser:
     )
     agreeing.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS, help="a file each")
 
-    decoding = commands.add_parser("decode", help=decode.__doc__, description=decode.__doc__)
-    decoding.set_defaults(main=decode.main)
-    decoding.add_argument(
-        "files", nargs="+", type=Path, help="decoders, as Optimum exports them with a cache"
-    )
-    decoding.add_argument("--device", default="cpu", help="where planish runs")
+    decoding = add_command(decode, list(decode.MODELS))
     decoding.add_argument("--threads", type=positive, default=cores(), help="for every engine")
-    decoding.add_argument("--tokens", type=positive, default=256, help="how many to generate")
-    decoding.add_argument("--source-length", type=positive, default=1500, help="of an encoder's output")
+    checking = add_command(architectures, list(architectures.MODELS))
+    checking.add_argument("--target", help="in place of the device's own")
+    for command in (decoding, checking):
+        command.add_argument("--device", default="cpu", help="where planish runs")
+        command.add_argument("--tokens", type=positive, default=256, help="how many a decoder generates")
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     for command in (on_cpu, sizing):

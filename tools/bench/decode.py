@@ -1,9 +1,11 @@
 """Decoders with a cache, beside ONNX Runtime: agreement over a generation, and the time of one token."""
 
+import shutil
 import statistics
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +17,73 @@ import planish
 from .accuracy import TOLERANCES, relative_error
 from .engines import onnxruntime_session
 from .hardware import device_name
+from .hub import download
+from .model_files import write_whole
+from .pretrained import load
 from .report import print_row
 from .workloads import Arrays
 
 PROMPT = 16
 PAST, PRESENT = "past_key_values.", "present."
+WITH_A_CACHE: dict[str, Any] = {
+    "outputs": ["logits"],
+    "state": {PAST + "*": PRESENT + "*"},
+    "last_position_only": ["logits"],
+}
+# With the length of the encoder's output.
+MODELS = {"gpt2": 0, "smollm2": 0, "t5": 128, "whisper": 1500}
 
 # From the new tokens and the number of earlier ones to the last position's logits.
 Step = Callable[[NDArray[Any], int], NDArray[Any]]
 
 
+@dataclass(frozen=True)
+class Decoder:
+    """Whisper's merged decoder is taken as it is published."""
+
+    name: str
+    pretrained: bool
+
+    def write(self, path: Path) -> None:
+        if self.pretrained and self.name == "whisper":
+            shutil.copyfile(download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx"), path)
+            return
+        from .decoder_export import export_decoder
+
+        export_decoder(load(self.name, self.pretrained), path)
+
+
+def tokens_for(generated: int) -> NDArray[Any]:
+    return np.random.default_rng(0).integers(100, 1000, (1, PROMPT + generated))
+
+
 def inputs_of(program: planish.Program, source_length: int) -> Callable[[NDArray[Any], int], Arrays]:
-    width = next((spec.shape[-1] for spec in program.inputs if spec.name == "encoder_hidden_states"), 0)
-    source = np.random.default_rng(0).standard_normal((1, source_length, width), np.float32)
+    def made_up(shape: Sequence[int]) -> NDArray[Any]:
+        sizes = [1, *(size if size >= 0 else source_length for size in shape[1:])]
+        return np.random.default_rng(0).standard_normal(sizes, np.float32)
+
+    encoded = ("encoder_hidden_states", "encoder_key_values.")
+    source = {spec.name: made_up(spec.shape) for spec in program.inputs if spec.name.startswith(encoded)}
 
     def inputs(ids: NDArray[Any], past: int) -> Arrays:
         end = past + ids.shape[1]
-        known = {
+        known = source | {
             "input_ids": ids,
             "attention_mask": np.ones((1, end), np.int64),
             "position_ids": np.arange(past, end)[None],
-            "encoder_hidden_states": source,
             "encoder_attention_mask": np.ones((1, source_length), np.int64),
             "use_cache_branch": np.array([past > 0]),
         }
         return {spec.name: known[spec.name] for spec in program.inputs}
 
     return inputs
+
+
+def planish_step(
+    program: planish.Program, inputs: Callable[[NDArray[Any], int], Arrays], capacity: int
+) -> Step:
+    state = program.state(capacity)
+    return lambda ids, past: program.run(inputs(ids, past), state)["logits"]
 
 
 def onnxruntime_step(path: Path, threads: int, inputs: Callable[[NDArray[Any], int], Arrays]) -> Step:
@@ -72,29 +114,24 @@ def generate(step: Step, tokens: NDArray[Any]) -> tuple[list[NDArray[Any]], floa
     return logits, statistics.median(seconds)
 
 
-def measure(path: Path, options: Namespace) -> bool:
+def measure(name: str, options: Namespace) -> bool:
+    path = options.folder / f"{name}.decoder.onnx"
+    if not path.exists():
+        write_whole(Decoder(name, pretrained=True), path)
     start = time.perf_counter()
-    program = planish.compile(
-        path,
-        options.device,
-        threads=options.threads,
-        outputs=["logits"],
-        state={PAST + "*": PRESENT + "*"},
-        last_position_only=["logits"],
-    )
+    program = planish.compile(path, options.device, threads=options.threads, **WITH_A_CACHE)
     compile_seconds = time.perf_counter() - start
-    tokens = np.random.default_rng(0).integers(100, 1000, (1, PROMPT + options.tokens))
-    inputs, state = inputs_of(program, options.source_length), program.state(tokens.shape[1] + 1)
-    logits, seconds = generate(lambda ids, past: program.run(inputs(ids, past), state)["logits"], tokens)
+    tokens, inputs = tokens_for(options.tokens), inputs_of(program, MODELS[name])
+    logits, seconds = generate(planish_step(program, inputs, tokens.shape[1]), tokens)
     expected, peer_seconds = generate(onnxruntime_step(path, options.threads, inputs), tokens)
     error = relative_error(logits, expected)
     cells = [f"{seconds * 1e3:.3f}", f"{peer_seconds * 1e3:.3f}", f"{peer_seconds / seconds:.2f}x"]
-    print_row(path.parent.name, [*cells, f"{error:.1e}", f"{compile_seconds:.1f}"])
+    print_row(name, [*cells, f"{error:.1e}", f"{compile_seconds:.1f}"])
     return error <= TOLERANCES["f32"]
 
 
 def main(options: Namespace) -> bool:
     print(f"{device_name(options.device)}, {options.threads} threads. Median milliseconds for a token.")
     print_row("model", ["planish", "onnxruntime", "ratio", "error", "compile (s)"])
-    agreed = [measure(path, options) for path in options.files]
+    agreed = [measure(name, options) for name in options.models]
     return all(agreed)

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
-from .accuracy import TOLERANCES, relative_error
+from .accuracy import TOLERANCES, Outputs, relative_error
 from .comparison import time_in_turns
 from .engines import open_onnxruntime, open_planish
 from .hardware import device_name
 from .model_files import write_whole
+from .pretrained import load
 from .report import print_profile, print_row
 from .workloads import Arrays
 
@@ -85,17 +87,14 @@ class Published:
 class Exported:
     """From transformers, with every size but an image's channels dynamic."""
 
-    repository: str
-    architecture: str
+    checkpoint: str
     outputs: list[str]
     feeds: Callable[[], Arrays]
 
     def write(self, path: Path) -> None:
-        import transformers
-
         from .onnx_export import export
 
-        model = getattr(transformers, self.architecture).from_pretrained(self.repository).eval()
+        model = load(self.checkpoint, pretrained=True)
         feeds = self.feeds()
         names = {2: {0: "batch", 1: "samples"}, 4: {0: "batch", 2: "height", 3: "width"}}
         axes = {name: names[array.ndim] for name, array in feeds.items()}
@@ -105,16 +104,9 @@ class Exported:
 MODELS: dict[str, Published | Exported] = {
     "piper": Published(*PIPER, piper_feeds),
     "kokoro": Published(KOKORO, "onnx/model.onnx", kokoro_feeds),
-    "wav2vec2": Exported("facebook/wav2vec2-base-960h", "Wav2Vec2ForCTC", ["logits"], speech_feeds),
-    "dinov2": Exported(
-        "facebook/dinov2-small", "Dinov2Model", ["last_hidden_state"], lambda: image_feeds(224, 224)
-    ),
-    "detr": Exported(
-        "facebook/detr-resnet-50",
-        "DetrForObjectDetection",
-        ["logits", "boxes"],
-        lambda: image_feeds(480, 640),
-    ),
+    "wav2vec2": Exported("wav2vec2", ["logits"], speech_feeds),
+    "dinov2": Exported("dinov2", ["last_hidden_state"], lambda: image_feeds(224, 224)),
+    "detr": Exported("detr", ["logits", "boxes"], lambda: image_feeds(480, 640)),
 }
 
 
@@ -137,6 +129,13 @@ def error_with_fixed(noise: str, path: Path, feeds: Arrays, threads: int) -> flo
         )
 
 
+def error_between_levels(path: Path, feeds: Arrays, optimised: Outputs) -> float:
+    """ONNX Runtime without its graph optimisations, against itself with them."""
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return relative_error(onnxruntime.InferenceSession(path, settings).run(None, feeds), optimised)
+
+
 def measure(name: str, options: Namespace) -> bool:
     path, feeds = options.folder / f"{name}.onnx", MODELS[name].feeds()
     if not path.exists():
@@ -148,6 +147,7 @@ def measure(name: str, options: Namespace) -> bool:
     times = [f"{seconds * 1e3:.1f}", f"{peer_seconds * 1e3:.1f}", f"{peer_seconds / seconds:.2f}x"]
     print_row(name, [*times, f"{error:.1e}", f"{ours.compile_seconds:.1f}"])
     if name == "kokoro":
+        print_row("  peer's own", ["", "", "", f"{error_between_levels(path, feeds, peer.run()):.1e}"])
         error = error_with_fixed(KOKORO_NOISE, path, feeds, options.threads)
         print_row("  noise fixed", ["", "", "", f"{error:.1e}"])
     if options.profile and ours.profile:

@@ -52,7 +52,10 @@ def qdq(source: Path, target: Path, samples: list[Arrays]) -> None:
 
 
 def halved(model: onnx.ModelProto) -> onnx.ModelProto:
-    half = OnnxModel(convert_float_to_float16(model, keep_io_types=True, disable_shape_infer=False))
+    # A decoder's cache becomes float16 too.
+    ports = [value.name for value in [*model.graph.input, *model.graph.output]]
+    kept = [name for name in ports if not name.startswith(("past_key_values.", "present."))]
+    half = OnnxModel(convert_float_to_float16(model, keep_io_types=kept, disable_shape_infer=False))
     half.topological_sort()
     sorted_model: onnx.ModelProto = half.model
     return sorted_model

@@ -54,3 +54,17 @@ def export_plain_model(name: str, fixed: Workload | None, path: Path) -> None:
     shapes = None if fixed else [dynamic_axes(name)]
     feeds = (fixed or example(name)).plain_feeds()
     export(plain_models.build(name), feeds, ["output"], path, dynamo=True, dynamic_shapes=shapes)
+
+
+class FirstOutput(nn.Module):
+    def __init__(self, model: nn.Module, names: list[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, names
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
+
+
+def export_first_output(model: nn.Module, feeds: Arrays, axes: dict[int, str], path: Path) -> None:
+    wrapped = FirstOutput(model, list(feeds)).eval()
+    export(wrapped, feeds, ["output"], path, dynamo=False, dynamic_axes=dict.fromkeys(feeds, axes))
