@@ -6,5 +6,5 @@ planish_component(
   SOURCES constant_folder.cpp kernel_set.cpp pipeline.cpp program_builder.cpp size_table.cpp stages.cpp
   USES planish_artifact_writer planish_cpu planish_cuda planish_onnx)
 
-planish_shared_library(planish api.cpp)
+planish_shared_library(planish api.cpp verify.cpp)
 target_link_libraries(planish PRIVATE planish_compiler)

@@ -4,6 +4,8 @@
 #include "compiler/onnx/import.h"
 #include "compiler/program_builder.h"
 #include "compiler/stages.h"
+#include "ir/builder.h"
+#include "ir/index_maps.h"
 #include "passes/passes.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cpu/cpu_target.h"
@@ -31,10 +33,30 @@ Targets makeTargets(const std::vector<std::string>& names) {
   return targets;
 }
 
+// Stores each result of arithmetic, so that nothing can join the operation that computes it.
+void storeEveryResult(ir::Graph& graph) {
+  const passes::Constness isConstant(graph);
+  for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(graph.body()))) {
+    if ((!ir::isHero(op) && !mlir::isa<ir::MapOp>(op)) || isConstant.isStatic(op->getResult(0))) continue;
+    mlir::Value result = op->getResult(0);
+    graph.insertAfter(op);
+    const mlir::Value stored =
+        copy(graph(result), ir::typeOf(result).layout(), ir::typeOf(result).storage()).mlir();
+    result.replaceAllUsesExcept(stored, stored.getDefiningOp());
+  }
+}
+
+void lowerPlainly(ir::Graph& graph) {
+  passes::decomposeAttention(graph, [](ir::AttentionOp) { return false; });
+  passes::lowerConvolutions(graph);
+  passes::simplify(graph);
+}
+
 // Returns the messages of the faults that the kernels may report.
 std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen::Target& target,
-                               Precision precision, Stages& stages) {
+                               Precision precision, const PipelineMode& mode, Stages& stages) {
   stages.run("lower", blocks, [&](ir::Graph& graph) {
+    if (!mode.fuses) return lowerPlainly(graph);
     passes::decomposeAttention(graph,
                                [&](ir::AttentionOp attention) { return target.emitsAttention(attention); });
     passes::mergeProducts(graph);
@@ -53,10 +75,18 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
   });
   std::vector<std::string> faults;
   stages.run("fuse", blocks, [&](ir::Graph& graph) {
+    if (!mode.fuses) storeEveryResult(graph);
     passes::numberFaults(graph, faults);
     passes::fuse(graph);
   });
   return faults;
+}
+
+void noteKernels(llvm::ArrayRef<ir::FusionOp> fusions, const KernelSet& kernels, const PipelineMode& mode) {
+  for (ir::FusionOp fusion : fusions)
+    for (mlir::Operation& op : *fusion.getBody())
+      for (const codegen::Launch& launch : kernels[fusion].launches)
+        mode.noteKernel(ir::nodeOf(&op), launch.symbol, ir::nodeOf(fusion));
 }
 
 }  // namespace
@@ -75,18 +105,24 @@ ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOp
 }
 
 void compileOnnx(const std::filesystem::path& model, const CompileOptions& options, ArtifactWriter& writer) {
+  compileGraph([&] { return importOnnx(model, options); }, options, writer);
+}
+
+void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, const CompileOptions& options,
+                  ArtifactWriter& writer, const PipelineMode& mode) {
   const Targets targets = makeTargets(options.targets);
   Stages stages(options);
   std::unique_ptr<ir::Graph> graph;
   std::vector<ir::Block> blocks;
   stages.run("import", [&] {
-    graph = importOnnx(model, options);
+    graph = record();
     blocks = graph->splitIntoBlocks();
     passes::planStateUpdates(blocks);
   });
   codegen::loadCodegenDialects(*graph->context());
   stages.run("simplify", blocks, passes::simplify);
-  stages.run("recognize", blocks, [](ir::Graph& block) {
+  stages.run("recognize", blocks, [&](ir::Graph& block) {
+    if (!mode.fuses) return;
     passes::recognizeComposites(block);
     passes::recognizeAttention(block);
     passes::hoistSlices(block);
@@ -101,11 +137,12 @@ void compileOnnx(const std::filesystem::path& model, const CompileOptions& optio
     lowered.reserve(blocks.size());
     std::vector<ir::FusionOp> fusions;
     for (const ir::Block& block : blocks) lowered.push_back({block.graph->clone(), block.exit});
-    const std::vector<std::string> faults = lower(lowered, *target, options.precision, stages);
+    const std::vector<std::string> faults = lower(lowered, *target, options.precision, mode, stages);
     const ConstantNumbers constants = folder.fold(lowered, faults);
     for (const ir::Block& block : lowered) llvm::append_range(fusions, passes::runTimeFusions(*block.graph));
-    program.addExecutable(lowered, target->requirements(), KernelSet(fusions, *target, "kernel", stages),
-                          constants, faults);
+    const KernelSet kernels(fusions, *target, "kernel", stages);
+    if (mode.noteKernel) noteKernels(fusions, kernels, mode);
+    program.addExecutable(lowered, target->requirements(), kernels, constants, faults);
   }
   stages.run("write", [&] { writer.finish(program.finish(folder.constants())); });
 }

@@ -8,9 +8,25 @@
 #include "planish/options.h"
 
 namespace planish {
+namespace ir {
+class Graph;
+}
 
 void compileOnnx(const std::filesystem::path& model, const CompileOptions& options, ArtifactWriter& writer);
 
 ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOptions& options);
+
+// How the pipeline departs from the usual.
+struct PipelineMode {
+  // If not, no pattern is recognised and each operation is a kernel, which makes a reference for the rest.
+  bool fuses = true;
+  // If set, is told of each kernel that computes a part of a node, with the label of its step.
+  std::function<void(const std::string& node, const std::string& kernel, const std::string& label)>
+      noteKernel;
+};
+
+// `record` gives the graph, once the targets are known to be valid.
+void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, const CompileOptions& options,
+                  ArtifactWriter& writer, const PipelineMode& mode = {});
 
 }  // namespace planish

@@ -18,9 +18,9 @@ target_link_libraries(planish_onnx_proto PUBLIC ${PLANISH_PROTOBUF})
 
 planish_component(
   onnx MLIR
-  SOURCES import.cpp model_file.cpp node.cpp operators.cpp ops/attention.cpp ops/bits.cpp ops/control.cpp
-          ops/detection.cpp ops/elementwise.cpp ops/fused.cpp ops/indexing.cpp ops/normalization.cpp
-          ops/packed_weights.cpp ops/products.cpp ops/quantization.cpp ops/random.cpp ops/recurrent.cpp
-          ops/reductions.cpp ops/sampling.cpp ops/scattering.cpp ops/sequences.cpp ops/shapes.cpp
-          ops/signals.cpp ops/windows.cpp
+  SOURCES dependencies.cpp import.cpp model_file.cpp node.cpp operators.cpp padded_sequence.cpp
+          ops/attention.cpp ops/bits.cpp ops/control.cpp ops/detection.cpp ops/elementwise.cpp ops/fused.cpp
+          ops/indexing.cpp ops/normalization.cpp ops/packed_weights.cpp ops/products.cpp ops/quantization.cpp
+          ops/random.cpp ops/recurrent.cpp ops/reductions.cpp ops/sampling.cpp ops/scattering.cpp
+          ops/sequences.cpp ops/shapes.cpp ops/signals.cpp ops/windows.cpp
   USES planish_ir planish_runtime_core planish_onnx_proto)

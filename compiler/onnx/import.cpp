@@ -5,15 +5,13 @@
 #include <llvm/ADT/StringMap.h>
 #include <llvm/ADT/StringSet.h>
 
+#include "compiler/onnx/dependencies.h"
 #include "compiler/onnx/model_file.h"
 #include "compiler/onnx/operators.h"
 
 namespace planish::importer {
 namespace {
 
-template <class T>
-using Repeated = google::protobuf::RepeatedPtrField<T>;
-using Names = std::vector<std::string>;
 using Shapes = std::map<std::string, std::vector<int64_t>>;
 
 // Functions can call each other without end, or double the graph at each level.
@@ -37,6 +35,16 @@ struct Scope {
 
 bool isDefaultDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
+std::string nameOf(const onnx::NodeProto& node) { return node.name().empty() ? node.output(0) : node.name(); }
+
+std::string operatorOf(const onnx::NodeProto& node) {
+  return (isDefaultDomain(node.domain()) ? "" : node.domain() + ".") + node.op_type();
+}
+
+std::string titleOf(const onnx::NodeProto& node, const std::string& prefix) {
+  return toText("node '", prefix, nameOf(node), "' (", operatorOf(node), ")");
+}
+
 int64_t defaultOpset(const Repeated<onnx::OperatorSetIdProto>& imports, int64_t fallback) {
   for (const auto& entry : imports) {
     if (!isDefaultDomain(entry.domain())) continue;
@@ -45,71 +53,6 @@ int64_t defaultOpset(const Repeated<onnx::OperatorSetIdProto>& imports, int64_t 
     return entry.version();
   }
   return fallback;
-}
-
-Names namesOf(const Repeated<onnx::ValueInfoProto>& values) {
-  Names names;
-  for (const auto& value : values) names.push_back(value.name());
-  return names;
-}
-
-// With those that its subgraphs read.
-Names namesReadBy(const onnx::NodeProto& node) {
-  Names names(node.input().begin(), node.input().end());
-  for (const auto& attribute : node.attribute()) {
-    llvm::StringSet<> local;
-    Names inner = namesOf(attribute.g().output());
-    for (const auto& input : attribute.g().input()) local.insert(input.name());
-    for (const auto& tensor : attribute.g().initializer()) local.insert(tensor.name());
-    for (const auto& innerNode : attribute.g().node()) {
-      local.insert_range(innerNode.output());
-      llvm::append_range(inner, namesReadBy(innerNode));
-    }
-    llvm::copy_if(inner, std::back_inserter(names), [&](const auto& name) { return !local.contains(name); });
-  }
-  return names;
-}
-
-// The nodes that `outputs` need, each after those that it reads, and otherwise in the file's order.
-std::vector<const onnx::NodeProto*> neededNodes(const Repeated<onnx::NodeProto>& nodes,
-                                                const Names& outputs) {
-  llvm::StringMap<int> producers;
-  for (int i = 0; i < nodes.size(); ++i)
-    for (const std::string& name : nodes[i].output())
-      if (!name.empty() && !producers.try_emplace(name, i).second) fail("two nodes make '", name, "'");
-
-  // By node: those that read it, and how many of its own inputs are still to come.
-  std::map<int, std::vector<int>> readers;
-  std::vector<int> waiting(nodes.size());
-  std::vector<int> unvisited;
-  const auto need = [&](const Names& names, std::optional<int> reader) {
-    for (const std::string& name : names) {
-      const auto producer = producers.find(name);
-      if (producer == producers.end()) continue;
-      if (readers.try_emplace(producer->second).second) unvisited.push_back(producer->second);
-      if (!reader) continue;
-      readers[producer->second].push_back(*reader);
-      ++waiting[*reader];
-    }
-  };
-  need(outputs, std::nullopt);
-  std::set<int> ready;
-  while (!unvisited.empty()) {
-    const int i = unvisited.back();
-    unvisited.pop_back();
-    need(namesReadBy(nodes[i]), i);
-    if (waiting[i] == 0) ready.insert(i);
-  }
-  std::vector<const onnx::NodeProto*> order;
-  while (!ready.empty()) {
-    const int i = ready.extract(ready.begin()).value();
-    order.push_back(&nodes[i]);
-    for (const int reader : readers[i])
-      if (--waiting[reader] == 0) ready.insert(reader);
-  }
-  for (int i = 0; i < nodes.size(); ++i)
-    if (waiting[i] != 0) fail("the graph has a cycle on the way to '", nodes[i].output(0), "'");
-  return order;
 }
 
 // Past these limits, arithmetic on sizes could wrap around or take very long.
@@ -148,8 +91,8 @@ std::map<std::string, std::string> pairStates(const std::map<std::string, std::s
 
 class Importer {
  public:
-  Importer(const std::filesystem::path& path, const CompileOptions& options, Graph& graph)
-      : file_(path), options_(options), graph_(graph) {}
+  Importer(const std::filesystem::path& path, const CompileOptions& options, Probe* probe, Graph& graph)
+      : file_(path), options_(options), probe_(probe), graph_(graph) {}
 
   void importModel() {
     const onnx::GraphProto& main = file_.model().graph();
@@ -159,9 +102,16 @@ class Importer {
     nextOfState_ = pairStates(options_.state, namesOf(main.input()), namesOf(main.output()));
     const Names wanted = wantedOutputs(namesOf(main.output()));
     addInputs(scope, main, options_.shapes);
-    importNodes(scope, main.node(), wanted);
-    for (const auto& output : main.output())
-      if (llvm::is_contained(wanted, output.name())) attempt([&] { addOutput(scope, output); });
+    const Nodes nodes = neededNodes(main.node(), wanted);
+    for (const onnx::NodeProto* node : nodes)
+      if (probe_) probe_->nodes.push_back(titleOf(*node, ""));
+    if (probe_ && probe_->nodeCount) {
+      importUpToCut(scope, nodes, wanted);
+    } else {
+      importNodes(scope, nodes);
+      for (const auto& output : main.output())
+        if (llvm::is_contained(wanted, output.name())) attempt([&] { addOutput(scope, output); });
+    }
     if (faults_.size() == 1) fail(faults_.front());
     if (!faults_.empty())
       fail("the model has ", faults_.size(), " problems:\n  ", llvm::join(faults_, "\n  "));
@@ -289,10 +239,24 @@ class Importer {
     graph_.fail("'", name, "' is not an input, an initializer or the output of a node");
   }
 
-  void importNodes(Scope& scope, const Repeated<onnx::NodeProto>& nodes, const Names& outputs) {
+  void importUpToCut(Scope& scope, llvm::ArrayRef<const onnx::NodeProto*> nodes, const Names& wanted) {
+    const auto kept = nodes.take_front(*probe_->nodeCount);
+    importNodes(scope, kept);
+    llvm::StringSet<> read(llvm::from_range, wanted);
+    for (const onnx::NodeProto* node : nodes.drop_front(kept.size())) read.insert_range(namesReadBy(*node));
+    for (const onnx::NodeProto* node : kept) {
+      for (const std::string& name : node->output()) {
+        if (!read.contains(name)) continue;
+        const Binding bound = lookUp(scope, name);
+        if (const auto* value = std::get_if<Value>(&bound); value && *value) graph_.addOutput(name, *value);
+      }
+    }
+  }
+
+  void importNodes(Scope& scope, llvm::ArrayRef<const onnx::NodeProto*> nodes) {
     if (scope.depth > kDeepestNesting)
       fail("functions and subgraphs nest more than ", kDeepestNesting, " deep");
-    for (const onnx::NodeProto* node : neededNodes(nodes, outputs)) {
+    for (const onnx::NodeProto* node : nodes) {
       if (++nodeCount_ > kMostNodes) fail("the model expands to more than ", kMostNodes, " nodes");
       for (const std::string& name : node->output()) scope.values[name].reset();
       attempt([&] {
@@ -309,16 +273,14 @@ class Importer {
   }
 
   Results importBody(Scope& scope, const Repeated<onnx::NodeProto>& nodes, const Names& outputs) {
-    importNodes(scope, nodes, outputs);
+    importNodes(scope, neededNodes(nodes, outputs));
     std::vector<Binding> results;
     for (const std::string& name : outputs) results.push_back(lookUp(scope, name));
     return results;
   }
 
   Results importNode(Scope& scope, const onnx::NodeProto& node) {
-    const std::string name = scope.nodePrefix + (node.name().empty() ? node.output(0) : node.name());
-    const std::string type = (isDefaultDomain(node.domain()) ? "" : node.domain() + ".") + node.op_type();
-    const std::string title = toText("node '", name, "' (", type, ")");
+    const std::string title = titleOf(node, scope.nodePrefix);
     graph_.beginNode(title);
 
     Attributes attributes;
@@ -329,12 +291,24 @@ class Importer {
         attributes[attribute.name()] = scope.callAttributes[attribute.ref_attr_name()];
     }
     const onnx::FunctionProto* function = findFunction(node);
-    const Operator* row = function ? nullptr : &findOperator(type, scope.opset, node, attributes);
+    const Operator* row = function ? nullptr : &findOperator(operatorOf(node), scope.opset, node, attributes);
+    onnx::AttributeProto seed;
+    if (probe_ && row && llvm::is_contained(llvm::split(row->attributes, ' '), "seed") &&
+        attributes.try_emplace("seed", &seed).second) {
+      probe_->hasUnseededNodes = true;
+      seed.set_type(node.op_type() == "Dropout" ? onnx::AttributeProto::INT : onnx::AttributeProto::FLOAT);
+      seed.set_i(probe_->seed + nodeCount_);
+      seed.set_f(static_cast<float>(seed.i()));
+    }
     std::vector<Binding> inputs;
     for (const std::string& input : node.input()) inputs.push_back(lookUp(scope, input));
     if (function) {
-      Scope inner{nullptr,    scope.depth + 1, defaultOpset(function->opset_import(), scope.opset),
-                  attributes, name + "/",      scope.loopCounters};
+      Scope inner{nullptr,
+                  scope.depth + 1,
+                  defaultOpset(function->opset_import(), scope.opset),
+                  attributes,
+                  scope.nodePrefix + nameOf(node) + "/",
+                  scope.loopCounters};
       return call(inner, *function, inputs);
     }
     const auto importSubgraph = [&](const onnx::GraphProto& body, const std::vector<Binding>& arguments,
@@ -391,6 +365,7 @@ class Importer {
 
   ModelFile file_;
   const CompileOptions& options_;
+  Probe* probe_;
   Graph& graph_;
   std::map<std::string, std::string> nextOfState_;
   llvm::SetVector<std::string, Names, std::set<std::string>> faults_;
@@ -401,9 +376,9 @@ class Importer {
 }  // namespace planish::importer
 
 std::unique_ptr<planish::ir::Graph> planish::importOnnx(const std::filesystem::path& path,
-                                                        const CompileOptions& options) {
+                                                        const CompileOptions& options, Probe* probe) {
   auto graph = std::make_unique<ir::Graph>();
-  importer::Importer(path, options, *graph).importModel();
+  importer::Importer(path, options, probe, *graph).importModel();
 
   return graph;
 }

@@ -9,7 +9,21 @@
 
 namespace planish {
 
+// Makes a model's runs repeatable, and cuts it short to show what lies inside.
+struct Probe {
+  // Unseeded random operators get seeds from this one on.
+  int64_t seed = 0;
+  // Keeps only this many nodes. The outputs are then their tensors that later nodes or the caller read.
+  std::optional<size_t> nodeCount;
+
+  // ---- Found by the import
+  // The main graph's nodes, in the order in which they are counted.
+  std::vector<std::string> nodes;
+  bool hasUnseededNodes = false;
+};
+
 // If the model cannot be imported, the error lists every node at fault.
-std::unique_ptr<ir::Graph> importOnnx(const std::filesystem::path& path, const CompileOptions& options);
+std::unique_ptr<ir::Graph> importOnnx(const std::filesystem::path& path, const CompileOptions& options,
+                                      Probe* probe = nullptr);
 
 }  // namespace planish

@@ -76,6 +76,8 @@ std::vector<Value> Node::inputs() const {
 
 const Sequence& Node::sequence(size_t position) const {
   const auto* items = std::get_if<Sequence>(&binding(position));
+  if (std::holds_alternative<PaddedSequence>(binding(position)))
+    failOnInput(position, "must be a sequence of a fixed length");
   if (!items) failOnInput(position, "is a tensor, not a sequence");
   return *items;
 }

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "ir/flow.h"
+#include "compiler/onnx/padded_sequence.h"
 
 namespace onnx {
 class AttributeProto;
@@ -20,7 +20,7 @@ using Integers = std::vector<int64_t>;
 
 // What a name in the model stands for: a tensor, which is null for an omitted input, or a sequence of them.
 using Sequence = std::vector<Value>;
-using Binding = std::variant<Value, Sequence>;
+using Binding = std::variant<Value, Sequence, PaddedSequence>;
 
 // One for each output. Those that are not wanted may be null or missing.
 struct Results {

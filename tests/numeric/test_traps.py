@@ -206,6 +206,82 @@ def test_branches_read_their_parent_and_differ_in_shape(device, rows, expected):
     assert_values(device.run(build, np.tile(f32(1, 2), (rows, 1))), expected)
 
 
+def test_nan_passes_through_clamps_and_extremes(device):
+    def build(op, x):
+        return [op.Relu(x), op.Sign(x), op.Clip(x, 0.0, 1.0), op.ReduceMax(x, [1]), op.ReduceMin(x, [1])]
+
+    for y in device.run(build, np.where(np.eye(19), np.nan, 2).astype("f")):
+        assert np.isnan(y).any(axis=1).all()
+
+
+def test_ties_round_to_even(device):
+    def build(op, x):
+        return [op.Round(x), op.Round(op.Sigmoid(op.Sub(x, x))), op.QuantizeLinear(x, 1.0, np.int8(0))]
+
+    rounded, half, quantized = device.run(build, f32(0.5, 1.5, 2.5, -0.5, -2.5))
+    assert rounded.tolist() == quantized.tolist() == [0, 2, 2, 0, -2]
+    assert not half.any()
+
+
+def test_equal_elements_keep_their_order(device):
+    def build(op, x):
+        return [op.TopK(x, [3], outputs=2)[1], op.ArgMax(x), op.ArgMax(x, select_last_index=1)]
+
+    assert [y.tolist() for y in device.run(build, np.tile(f32(1, 7, 7), 11))] == [[1, 2, 4], [1], [32]]
+
+
+def test_an_output_from_inside_a_pattern(device):
+    def build(op, x):
+        centred = op.Sub(x, op.ReduceMean(x, [-1]))
+        variance = op.ReduceMean(op.Mul(centred, centred), [-1])
+        return [op.Div(centred, op.Sqrt(op.Add(variance, 1e-5))), centred, variance]
+
+    device.check(build, Input(3, 20))
+
+
+def test_casts_that_lose_something_are_kept(device):
+    def build(op, x):
+        return [op.Cast(op.Cast(x, to=narrow), to=1) for narrow in (6, 9, 10)]
+
+    results = device.run(build, f32(-2.75, 0, 2049))
+    assert [y.tolist() for y in results] == [[-2, 0, 2049], [1, 0, 1], [-2.75, 0, 2048]]
+
+
+def test_algebra_that_holds_only_for_finite_numbers(device):
+    for y in device.run(lambda op, x: [op.Mul(x, 0.0), op.Sub(x, x), op.Div(x, x)], f32(np.inf, np.nan)):
+        assert np.isnan(y).all()
+
+
+def test_an_identity_that_broadcasts(device):
+    results = device.run(lambda op, x: [op.Mul(x, np.ones((2, 1), "f")), op.Add(x, [[0.0]])], f32(3, 4))
+    assert [y.tolist() for y in results] == [[[3, 4], [3, 4]], [[3, 4]]]
+
+
+def test_64_bit_integers_do_not_pass_through_floats(device):
+    def build(op, x):
+        return [op.Div(x, -3), op.Max(x, 2**53), op.ReduceSum(x), op.Pow(op.Sub(x, 2**53), 39)]
+
+    results = device.run(build, np.array([2**53 + 3]))
+    assert [y.item() for y in results] == [-((2**53 + 3) // 3), 2**53 + 3, 2**53 + 3, 3**39]
+
+
+def test_padding_is_not_folded_where_it_differs(device):
+    def build(op, x):
+        pads, w = [0, 0, 1, 1, 0, 0, 1, 1], random(4, 4, 3, 3)
+        return [
+            op.MaxPool(op.Pad(op.Neg(op.Abs(x)), pads), kernel_shape=[3, 3]),
+            op.Conv(op.Pad(x, pads, 2.0), w),
+            op.Conv(op.Add(x, 1.0), w, pads=[1, 1, 1, 1]),
+            op.Conv(op.Pad(x, [0, 0, -1, 2, 0, 0, 0, -1]), w),
+        ]
+
+    device.check(build, Input(1, 4, 6, 7))
+
+
+def test_a_slope_for_each_channel_broadcasts_from_the_end(device):
+    device.check(lambda op, x: [op.PRelu(x, random(4)), op.PRelu(x, random(4, 1, 1))], Input(1, 4, 4, 4))
+
+
 def save_with_external_data(folder):
     folder.mkdir()
     model = make_model(lambda op, x: op.Add(x, random(300)), Input(300))

@@ -53,6 +53,17 @@ def assert_lookup(outputs, feeds):
     np.testing.assert_array_equal(outputs["doubled"], 2 * feeds["ids"], strict=True)
 
 
+def write_running_sum(path):
+    """With `past.0` as state, `total` sums every `x` so far."""
+    graph = """sums (float[1, new, 4] x, float[1, old, 4] "past.0")
+        => (float total, float[1, new, 4] negated, float[1, all, 4] "present.0") {
+        "present.0" = Concat<axis = 1>("past.0", x)
+        total = ReduceSum<keepdims = 0>("present.0")
+        negated = Neg(x)
+    }"""
+    return write_model(path, graph)
+
+
 def write_unknown_operator(path):
     return write_model(path, "odd (float[2] x) => (float[2] y) { y = acme.Frobnicate(x) }")
 

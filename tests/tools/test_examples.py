@@ -37,7 +37,7 @@ def test_the_native_examples(folder, language, file):
 @pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/tool.md"])
 def test_the_code_in_the_manual_runs(folder, pytestconfig, page):
     text = (pytestconfig.rootpath / page).read_text()
-    commands = re.findall(r"^planish (?:compile|run|bench|inspect|devices)\b.*", text, re.MULTILINE)
+    commands = re.findall(r"^planish (?:compile|run|bench|verify|inspect|devices)\b.*", text, re.MULTILINE)
     python = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
     assert commands or python
     subprocess.check_call(["sh", "-ec", "\n".join(commands)], cwd=folder)

@@ -19,6 +19,7 @@ from small_models import (
     transpose_feeds,
     write_lookup,
     write_model,
+    write_running_sum,
     write_transposes,
     write_unknown_operator,
 )
@@ -141,6 +142,27 @@ def test_an_archive_gives_what_its_arrays_do(save):
     for content, problem in [(whole[:-30], "not a whole .npz file"), (flipped, "its array 'x' is damaged")]:
         Path("bad.npz").write_bytes(content)
         assert problem in call("run m.pln -i bad.npz").stderr
+
+
+def test_empty_arrays_and_paths_with_spaces_and_accents():
+    Path("mes modèles").mkdir()
+    output_of(f"compile '{shutil.copy('m.onnx', 'mes modèles/n° 1.onnx')}'")
+    np.save("mes modèles/x=é.npy", lookup_feeds(0)["x"])
+    np.savez("mes modèles/où.npz", ids=lookup_feeds(0)["ids"])
+    output_of("run 'mes modèles/n° 1.pln' -i 'x=mes modèles/x=é.npy' -i 'mes modèles/où.npz' -o 'à voir'")
+    assert_lookup({name: np.load(f"à voir/{name}.npy") for name in ("y", "doubled")}, lookup_feeds(0))
+
+
+def test_state_and_chosen_outputs_leave_the_signature():
+    output_of(f"compile {write_running_sum('s.onnx')} --state 'past.*=present.*' --only total")
+    assert [[spec["name"] for spec in json_of("inspect s.pln")[side]] for side in ("inputs", "outputs")] == [
+        ["x"],
+        ["total"],
+    ]
+    inputs = save_inputs({"x": np.ones((1, 3, 4), np.float32)})
+    assert json_of(f"run s.pln {inputs}")["outputs"][0]["first"] == [12]
+    output_of("compile s.onnx --state past.0=present.0 --only negated --last-position-only negated")
+    assert json_of(f"run s.pln {inputs}")["outputs"][0]["shape"] == [1, 1, 4]
 
 
 def test_inspect_checks_a_model_as_compile_would():

@@ -8,9 +8,9 @@
 #include <functional>
 #include <set>
 
-#include "elements.h"
 #include "inputs.h"
 #include "npy.h"
+#include "planish/elements.h"
 #include "planish/planish.h"
 #include "progress.h"
 #include "reports.h"
@@ -32,9 +32,14 @@ CompileOptions compileOptions(const Request& request, const Progress& progress) 
 
 bool isModel(const fs::path& file) { return strcasecmp(file.extension().c_str(), ".onnx") == 0; }
 
-Program openProgram(const Request& request) {
+LoadOptions loadOptions(const Request& request) {
   LoadOptions options{.threads = request.threads};
   if (!request.device.empty()) options.device = Device::parse(request.device);
+  return options;
+}
+
+Program openProgram(const Request& request) {
+  const LoadOptions options = loadOptions(request);
   const Progress progress;
   if (isModel(request.file)) return compile(request.file, compileOptions(request, progress), options);
   if (!request.targets.empty() || !request.precision.empty() || !request.dump.empty())
@@ -141,6 +146,27 @@ void benchCommand(const Request& request) {
     benchmark.steps = program.profile(feeds, request.runs);
   }
   reportBench(benchmark, request.eachStep, request.json);
+}
+
+void verifyCommand(const Request& request) {
+  Feeds feeds = readInputs(request.inputs);
+  VerifyOptions options{.load = loadOptions(request),
+                        .tolerance = request.tolerance,
+                        .expected = readTensors(request.expected, "--expect", "output")};
+  const ArtifactInfo signature = inspectModel(request.file);
+  nameSmallTypes(feeds, signature.inputs);
+  nameSmallTypes(options.expected, signature.outputs);
+  // Saved outputs say nothing about inputs that are made up.
+  if (options.expected.empty()) addMissingInputs(feeds, signature.inputs, parseShapes(request.shapes));
+  Verification verification;
+  {
+    const Progress progress;
+    options.compile = compileOptions(request, progress);
+    verification = verify(request.file, feeds, options);
+  }
+  reportVerify(verification, request.json);
+  if (!verification.passed())
+    fail("'", request.file.string(), "' does not agree on ", verification.device.name());
 }
 
 void inspectCommand(const Request& request) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct Request {
   std::vector<std::string> inputs;  // NAME=FILE
   std::vector<std::string> shapes;  // NAME=1x128
 
+  std::vector<std::string> expected;  // NAME=FILE
+  std::optional<double> tolerance;
+
   std::string device;
   int threads = 0;
   int runs = 30;
@@ -32,6 +36,7 @@ struct Request {
 void compileCommand(const Request& request);
 void runCommand(const Request& request);
 void benchCommand(const Request& request);
+void verifyCommand(const Request& request);
 void inspectCommand(const Request& request);
 void devicesCommand(const Request& request);
 

@@ -5,8 +5,8 @@
 #include <fstream>
 #include <random>
 
-#include "elements.h"
 #include "npy.h"
+#include "planish/elements.h"
 
 namespace planish::tool {
 namespace {
@@ -63,7 +63,7 @@ Shapes parseShapes(const std::vector<std::string>& assignments) {
   return shapes;
 }
 
-Feeds readInputs(const std::vector<std::string>& assignments) {
+Feeds readTensors(const std::vector<std::string>& assignments, const char* option, const char* role) {
   Feeds feeds;
   std::vector<std::string> named;
   for (const std::string& item : assignments) {
@@ -72,13 +72,13 @@ Feeds readInputs(const std::vector<std::string>& assignments) {
       continue;
     }
     for (const auto& [name, tensor] : readNpz(item))
-      if (!feeds.emplace(name, tensor).second) fail("--input is given twice for '", name, "'");
+      if (!feeds.emplace(name, tensor).second) fail(option, " is given twice for '", name, "'");
   }
-  for (const auto& [name, path] : byName(named, "--input", "NAME=FILE.npy or FILE.npz")) {
+  for (const auto& [name, path] : byName(named, option, "NAME=FILE.npy or FILE.npz")) {
     try {
       if (!feeds.emplace(name, readNpy(path)).second) fail("it is in an archive too");
     } catch (const Error& error) {
-      fail("input '", name, "': ", error.what());
+      fail(role, " '", name, "': ", error.what());
     }
   }
   return feeds;

@@ -14,8 +14,11 @@ using Shapes = std::map<std::string, Shape>;
 // Takes NAME=1x128, in which ? or -1 is a dynamic size.
 Shapes parseShapes(const std::vector<std::string>& assignments);
 
-// Takes NAME=FILE.npy.
-Feeds readInputs(const std::vector<std::string>& assignments);
+// Takes NAME=FILE.npy and FILE.npz. The option and the tensors' role are for messages.
+Feeds readTensors(const std::vector<std::string>& assignments, const char* option, const char* role);
+inline Feeds readInputs(const std::vector<std::string>& assignments) {
+  return readTensors(assignments, "--input", "input");
+}
 // A file does not say which small type its opaque bytes are, so they take their input's.
 void nameSmallTypes(Feeds& feeds, const std::vector<TensorSpec>& inputs);
 

@@ -78,6 +78,17 @@ void addCommands(CLI::App& app, Request& request) {
       ->capture_default_str();
   bench.add_flag("--steps", request.eachStep, "List every step, rather than each kernel's total");
 
+  CLI::App& verify =
+      add("verify", "Compare a model's optimised program with its unfused one on the CPU", verifyCommand);
+  addRunOptions(verify, request);
+  verify.get_option("file")->description("An .onnx file");
+  addShapeOption(verify, request, "The shape of an input that is made up; other dynamic sizes are 1");
+  verify.add_option("--expect", request.expected, "An output's saved value, or a .npz file of several")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false);
+  verify.add_option("--tolerance", request.tolerance, "In relative norm; by default 1e-4 for float32")
+      ->type_name("X");
+
   CLI::App& inspect =
       add("inspect", "Show a .pln file's signature, targets, kernels and memory", inspectCommand);
   inspect.add_option("artifact", request.file, "A .pln file, or an .onnx file to check without compiling")

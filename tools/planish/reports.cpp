@@ -173,7 +173,63 @@ void printTarget(const Inspection& inspection, size_t index) {
   printTable(rows, 1);
 }
 
+Json comparisonJson(const Comparison& comparison) {
+  return {{"name", comparison.tensor},
+          {"error", comparison.error},
+          {"tolerance", comparison.tolerance},
+          {"random", comparison.isRandom},
+          {"agrees", comparison.agrees()}};
+}
+
+Json verificationJson(const Verification& verification) {
+  Json report{{"device", verification.device.name()},
+              {"target", verification.target},
+              {"passed", verification.passed()},
+              {"unfused", Json::array()},
+              {"expected", Json::array()},
+              {"divergence", nullptr}};
+  for (const Comparison& output : verification.withUnfused)
+    report["unfused"].push_back(comparisonJson(output));
+  for (const Comparison& output : verification.withExpected)
+    report["expected"].push_back(comparisonJson(output));
+  if (const auto& found = verification.divergence)
+    report["divergence"] = {{"node", found->node},
+                            {"tensor", comparisonJson(found->tensor)},
+                            {"kernel", found->step.kernel},
+                            {"label", found->step.label},
+                            {"description", found->step.description}};
+  return report;
+}
+
+std::string errorText(double error) { return toText(std::setprecision(2), error); }
+
+void printComparisons(const char* title, const std::vector<Comparison>& comparisons) {
+  if (comparisons.empty()) return;
+  std::cout << title << '\n';
+  std::vector<Row> rows{{"output", "error", "tolerance", ""}};
+  for (const Comparison& output : comparisons)
+    rows.push_back({output.tensor, errorText(output.error), errorText(output.tolerance),
+                    output.isRandom   ? "not checked: it is random and has no seed"
+                    : output.agrees() ? "ok"
+                                      : "DIFFERS"});
+  printTable(rows);
+}
+
 }  // namespace
+
+void reportVerify(const Verification& verification, bool json) {
+  if (json) return print(verificationJson(verification));
+  std::cout << "target " << verification.target << " on " << verification.device.name() << '\n';
+  printComparisons("against the unfused program on the CPU", verification.withUnfused);
+  printComparisons("against the expected outputs", verification.withExpected);
+  const auto& found = verification.divergence;
+  if (!found) return;
+  std::cout << "first to diverge: " << found->node << ", by " << errorText(found->tensor.error) << " in '"
+            << found->tensor.tensor << "'\n";
+  if (!found->step.label.empty())
+    std::cout << "  in " << found->step.kernel << " for " << found->step.label << ": "
+              << found->step.description << '\n';
+}
 
 void reportCompile(const std::filesystem::path& file, const ArtifactInfo& artifact, double seconds,
                    bool json) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "planish/planish.h"
+#include "planish/verify.h"
 
 namespace planish::tool {
 
@@ -45,6 +46,7 @@ void reportCompile(const std::filesystem::path& file, const ArtifactInfo& artifa
                    bool json);
 void reportRun(const std::vector<OutputSummary>& outputs, bool json);
 void reportBench(const Benchmark& benchmark, bool eachStep, bool json);
+void reportVerify(const Verification& verification, bool json);
 void reportInspect(const Inspection& inspection, bool json);
 void reportDevices(const std::vector<DeviceInfo>& devices, bool json);
 

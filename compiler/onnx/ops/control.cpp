@@ -8,14 +8,77 @@ bool isTensor(const Binding& item) { return std::holds_alternative<Value>(item) 
 
 Results resultsOf(const Values& tensors) { return std::vector<Binding>(tensors.begin(), tensors.end()); }
 
+using Bindings = std::vector<Binding>;
+
+// Records operations that never run, to learn the types of their results.
+Bindings rehearse(Graph& graph, const std::function<Bindings()>& record) {
+  const size_t before = graph.endBlock();
+  const SizeFacts outside = graph.facts();
+  Bindings results = record();
+  const size_t end = graph.endBlock(outside);
+  graph.exitOf(before).next = end + 1;
+  return results;
+}
+
+bool isEmptySequence(const Binding& item) {
+  return std::holds_alternative<Sequence>(item) && std::get<Sequence>(item).empty();
+}
+
+// Only tensors pass between blocks, so a sequence becomes two. An empty one is typed as its peer in `models`.
+Values flattened(const Node& node, llvm::ArrayRef<Binding> items, llvm::ArrayRef<Binding> models = {}) {
+  Values tensors;
+  for (const auto [i, item] : llvm::enumerate(items)) {
+    if (std::holds_alternative<Value>(item)) {
+      llvm::append_range(tensors, tensorsOf(node, item));
+      continue;
+    }
+    const Binding& typed = isEmptySequence(item) && i < models.size() ? models[i] : item;
+    if (isEmptySequence(typed) || std::holds_alternative<Value>(typed))
+      node.fail("it passes on a sequence that never gets an item");
+    const auto* listed = std::get_if<Sequence>(&typed);
+    PaddedSequence padded;
+    if (!listed)
+      padded = std::get<PaddedSequence>(typed);
+    else
+      padded = PaddedSequence::of(isEmptySequence(item) ? Values{listed->front()} : *listed);
+    if (isEmptySequence(item)) padded = padded.emptied();
+    tensors.insert(tensors.end(), {padded.items, padded.sizes});
+  }
+  return tensors;
+}
+
+// Undoes `flattened` for items of the same `kinds`. Any further tensors stay as they are.
+Bindings regrouped(llvm::ArrayRef<Value> tensors, llvm::ArrayRef<Binding> kinds) {
+  Bindings items;
+  while (!tensors.empty()) {
+    const bool isSequence = items.size() < kinds.size() && !isTensor(kinds[items.size()]);
+    items.push_back(isSequence ? Binding(PaddedSequence{tensors[0], tensors[1]}) : tensors[0]);
+    tensors = tensors.drop_front(isSequence ? 2 : 1);
+  }
+  return items;
+}
+
+void requireSameKinds(const Node& node, llvm::ArrayRef<Binding> a, llvm::ArrayRef<Binding> b) {
+  for (const auto [x, y] : llvm::zip(a, b))
+    if (isTensor(x) != isTensor(y)) node.fail("a result is now a tensor and now a sequence");
+}
+
 Results importIf(const Node& node) {
   const Expr condition = node.sizeInput(0);
   if (condition.isConstant()) return node.subgraph(condition != 0 ? "then_branch" : "else_branch");
-  const auto side = [&](const char* name) {
-    return [&node, name] { return tensorsOf(node, node.subgraph(name).items); };
+  Bindings kinds;
+  const auto side = [&](const char* name, const char* other) {
+    return [&node, &kinds, name, other] {
+      const Bindings results = node.subgraph(name).items;
+      requireSameKinds(node, results, std::exchange(kinds, results));
+      if (llvm::none_of(results, isEmptySequence)) return flattened(node, results);
+      return flattened(node, results, rehearse(node.graph(), [&] { return node.subgraph(other).items; }));
+    };
   };
   try {
-    return resultsOf(branch(node.graph(), condition, side("then_branch"), side("else_branch")));
+    const Values results = branch(node.graph(), condition, side("then_branch", "else_branch"),
+                                  side("else_branch", "then_branch"));
+    return regrouped(results, kinds);
   } catch (const Error& error) {
     fail(error.what(), ", and input '", node.inputName(0), "' is known only at run time");
   }
@@ -32,18 +95,15 @@ std::vector<Binding> runBody(const Node& node, const Expr& counter, llvm::ArrayR
   return results;
 }
 
-// Sequences exist only while compiling, so a loop that carries one is written out.
-Results unrolled(const Node& node, const Expr& most, std::vector<Binding> carried) {
-  constexpr int64_t kMostIterations = 4096;
+// A loop of a fixed length that is written out can carry optional values, and sequences without padding.
+Results unrolled(const Node& node, int64_t most, Bindings carried) {
   const size_t count = carried.size();
   std::vector<Values> collected;
   bool goesOn = true;
   for (int64_t counter = 0; goesOn && most != counter; ++counter) {
-    const std::vector<Binding> results = runBody(node, counter, carried);
+    const Bindings results = runBody(node, counter, carried);
     const auto condition = knownSplat(tensorsOf(node, results[0])[0].mlir());
-    if (!condition || !most.isConstant() || counter == kMostIterations)
-      node.fail("it carries a sequence, so its number of iterations must be fixed, and at most ",
-                kMostIterations);
+    if (node.optionalInput(1) && !condition) node.fail("its condition is fixed in some iterations only");
     goesOn = !node.optionalInput(1) || condition->integer() != 0;
     std::ranges::copy(llvm::ArrayRef(results).slice(1, count), carried.begin());
     const Values items = tensorsOf(node, llvm::ArrayRef(results).drop_front(1 + count));
@@ -55,20 +115,30 @@ Results unrolled(const Node& node, const Expr& most, std::vector<Binding> carrie
 }
 
 Results importLoop(const Node& node) {
+  constexpr int64_t kMostUnrolled = 64;
   const Expr trips = node.optionalInput(0) ? node.offsetsInput(0).at(0) : kMaxSize;
   const Expr most = min(max(trips, 0), kMaxSize) * (node.optionalInput(1) ? node.sizeInput(1) : 1);
-  std::vector<Binding> initial;
+  Bindings initial;
   for (size_t position = 2; position < node.inputCount(); ++position)
     initial.push_back(node.binding(position));
-  if (!llvm::all_of(initial, isTensor)) return unrolled(node, most, initial);
-  return resultsOf(
-      loop(node.graph(), most, tensorsOf(node, initial), [&](const Expr& counter, const Values& carried) {
-        const Values results = tensorsOf(node, runBody(node, counter, resultsOf(carried).items));
-        const auto firstCollected = results.begin() + 1 + std::ssize(carried);
-        return Iteration{{results.begin() + 1, firstCollected},
-                         {firstCollected, results.end()},
-                         node.optionalInput(1) ? results[0] : Value()};
-      }));
+  Bindings models;
+  if (!llvm::all_of(initial, isTensor)) {
+    const bool isShort = most.asConstant().value_or(INT64_MAX) <= kMostUnrolled;
+    models = rehearse(node.graph(),
+                      [&] { return runBody(node, isShort ? 0 : node.graph().addSymbol(), initial); });
+    if (isShort && (!node.optionalInput(1) || knownSplat(tensorsOf(node, models[0])[0].mlir())))
+      return unrolled(node, most.constantTerm(), initial);
+    models.erase(models.begin());
+  }
+  const auto body = [&](const Expr& counter, const Values& carried) {
+    const Bindings all = runBody(node, counter, regrouped(carried, initial));
+    const llvm::ArrayRef results = llvm::ArrayRef(all).drop_front();
+    requireSameKinds(node, results, initial);
+    return Iteration{flattened(node, results.take_front(initial.size()), regrouped(carried, initial)),
+                     tensorsOf(node, results.drop_front(initial.size())),
+                     node.optionalInput(1) ? tensorsOf(node, all[0])[0] : Value()};
+  };
+  return regrouped(loop(node.graph(), most, flattened(node, initial, models), body), initial);
 }
 
 Value reversedIf(bool reverses, Value x) { return reverses ? slice(x, 0, x.size(0) - 1, x.size(0), -1) : x; }
@@ -123,7 +193,7 @@ Operators controlOperators() {
   return {
       {"If", 1, 1, "else_branch then_branch", importIf,
        "Branches chosen at run time give tensors of equal ranks"},
-      {"Loop", 1, kVariadic, "body", importLoop, "One that carries a sequence runs a fixed number of times"},
+      {"Loop", 1, kVariadic, "body", importLoop, "The items of a sequence that it carries agree in rank"},
       {"Scan", 9, kVariadic,
        "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
        importScan},

@@ -1,62 +1,92 @@
-// Sequences and optional values, which are resolved while compiling.
+// Sequences and optional values, which are resolved while compiling where they can be.
 #include "compiler/onnx/operators.h"
 
 namespace planish::importer {
 namespace {
 
-// The position in input `position`, which may count from the end. Without that input it is `last`.
-int64_t positionIn(const Node& node, const Sequence& items, size_t position, int64_t last) {
-  const int64_t given = node.optionalInput(position) ? node.numberInput(position).integer() : last;
-  const int64_t fromFront = given < 0 ? given + std::ssize(items) : given;
-  if (fromFront < 0 || fromFront > last)
-    node.fail("position ", given, " is out of range for a sequence of ", items.size());
-  return fromFront;
+const PaddedSequence* paddedInput(const Node& node) { return std::get_if<PaddedSequence>(&node.binding(0)); }
+
+Expr lengthOf(const Node& node) {
+  return paddedInput(node) ? paddedInput(node)->count() : std::ssize(node.sequence(0));
+}
+
+// The position in input `input`, which may count from the end. Without that input it is `last`.
+Expr positionIn(const Node& node, size_t input, const Expr& last) {
+  const std::vector<Expr> given = node.optionalInput(input) ? node.offsetsInput(input) : std::vector{last};
+  if (given.size() != 1) node.fail("it needs one position, not ", given.size());
+  const Expr fromFront = given[0] + isAtMost(given[0], -1) * lengthOf(node);
+  node.graph().requireAtMost(0, fromFront, "the position is out of range");
+  node.graph().requireAtMost(fromFront, last, "the position is out of range");
+  // An empty sequence has no position, not even one from the end.
+  node.graph().requireAtMost(0, last, "the sequence is empty");
+  return node.optionalInput(input) ? fromFront : last;
+}
+
+// Nothing if the sequence and the position are both known while compiling.
+std::optional<PaddedSequence> atRunTime(const Node& node, const Expr& position) {
+  if (const PaddedSequence* padded = paddedInput(node)) return *padded;
+  if (position.isConstant() || node.sequence(0).empty()) return std::nullopt;
+  return PaddedSequence::of(node.sequence(0));
 }
 
 Results importSequenceAt(const Node& node) {
-  const Sequence& items = node.sequence(0);
   node.input(1);
-  return items[positionIn(node, items, 1, std::ssize(items) - 1)];
+  const Expr position = positionIn(node, 1, lengthOf(node) - 1);
+  const auto padded = atRunTime(node, position);
+  return padded ? padded->at(position) : node.sequence(0)[position.constantTerm()];
 }
 
 Results importSequenceInsert(const Node& node) {
+  const Expr position = positionIn(node, 2, lengthOf(node));
+  if (const auto padded = atRunTime(node, position)) return {padded->inserted(position, node.input(1))};
   Sequence items = node.sequence(0);
-  items.insert(items.begin() + positionIn(node, items, 2, std::ssize(items)), node.input(1));
+  items.insert(items.begin() + position.asConstant().value_or(0), node.input(1));
   return {items};
 }
 
 Results importSequenceErase(const Node& node) {
+  const Expr position = positionIn(node, 1, lengthOf(node) - 1);
+  if (const auto padded = atRunTime(node, position)) return {padded->erased(position)};
   Sequence items = node.sequence(0);
-  items.erase(items.begin() + positionIn(node, items, 1, std::ssize(items) - 1));
+  items.erase(items.begin() + position.constantTerm());
   return {items};
 }
 
 Results importSplitToSequence(const Node& node) {
-  constexpr int64_t kMostParts = 1 << 16;
+  constexpr int64_t kMostListedParts = 1 << 16;
   const Value x = node.input(0);
-  const int64_t axis = node.integer("axis", 0);
+  const int axis = x.axis(node.integer("axis", 0));
   const Value given = node.optionalInput(1);
-  if (given && given.rank() > 0) return {split(x, axis, node.sizesInput(1))};
-  const Expr length = !given ? 1 : knownElements(given) ? node.sizeInput(1) : node.numberInput(1).integer();
+  if (given && given.rank() > 0) {
+    if (knownElements(node.input(1, 1, 1))) return {split(x, axis, node.sizesInput(1))};
+    return {PaddedSequence::ofParts(x, axis, given)};
+  }
+  const Expr length = given ? node.sizeInput(1) : 1;
   node.graph().requireAtMost(1, length, "the parts cannot be empty");
-  const auto count = ceilDiv(x.size(axis), length).asConstant();
-  if (!count || *count > kMostParts)
-    node.fail("the number of parts of ", node.graph().describe(x.shape()), " must be fixed, and at most ",
-              kMostParts);
-  Shape lengths(*count, length);
-  if (*count > 0) lengths.back() = x.size(axis) - length * (*count - 1);
+  const bool dropsAxis = !given && !node.flag("keepdims", true);
+  const Expr count = ceilDiv(x.size(axis), max(length, 1));
+  const auto lengthAt = [&](const Coordinates& at) { return min(length, x.size(axis) - length * at[0]); };
+  if (count.asConstant().value_or(INT64_MAX) > kMostListedParts) {
+    if (length != 1) return {PaddedSequence::ofParts(x, axis, iota(node.graph(), {count}, lengthAt))};
+    return {PaddedSequence::ofRows(moveAxis(dropsAxis ? x : unsqueeze(x, {axis + 1}), axis, 0))};
+  }
+  Shape lengths;
+  for (int64_t part = 0; part < count.constantTerm(); ++part) lengths.push_back(lengthAt({part}));
   Sequence parts = split(x, axis, lengths);
-  if (!given && !node.flag("keepdims", true))
+  if (dropsAxis)
     for (Value& part : parts) part = squeeze(part, {axis});
   return {parts};
 }
 
 Results importConcatFromSequence(const Node& node) {
+  const int64_t axis = node.integer("axis");
+  if (const PaddedSequence* padded = paddedInput(node))
+    return node.flag("new_axis") ? padded->stacked(axis) : padded->concatenated(axis);
   Sequence items = node.sequence(0);
   if (items.empty()) node.fail("the sequence is empty");
   if (node.flag("new_axis"))
-    for (Value& item : items) item = unsqueeze(item, {node.integer("axis")});
-  return concat(items, node.integer("axis"));
+    for (Value& item : items) item = unsqueeze(item, {axis});
+  return concat(items, axis);
 }
 
 Results importSequenceMap(const Node& node) {
@@ -101,9 +131,9 @@ Operators sequenceOperators() {
       {"SequenceErase", 11, 2, "", importSequenceErase},
       {"SequenceInsert", 11, 3, "", importSequenceInsert},
       {"SequenceLength", 11, 1, "",
-       [](const Node& node) -> Results { return scalarOf(node.graph(), std::ssize(node.sequence(0))); }},
-      {"SequenceMap", 17, kVariadic, "body", importSequenceMap},
-      {"SplitToSequence", 11, 2, "axis keepdims", importSplitToSequence, "The number of parts must be fixed"},
+       [](const Node& node) -> Results { return scalarOf(node.graph(), lengthOf(node)); }},
+      {"SequenceMap", 17, kVariadic, "body", importSequenceMap, "Its sequences have a fixed length"},
+      {"SplitToSequence", 11, 2, "axis keepdims", importSplitToSequence},
   };
 }
 

@@ -8,7 +8,7 @@
 #include "planish/small_types.h"
 #include "planish/tensor.h"
 
-namespace planish::tool {
+namespace planish {
 
 // The upper half of a float.
 struct BFloat16 {
@@ -46,4 +46,4 @@ inline Tensor decoded(const Tensor& tensor) {
   return wide;
 }
 
-}  // namespace planish::tool
+}  // namespace planish
