@@ -28,12 +28,20 @@ add_link_options(-fuse-ld=lld -Wl,--gc-sections)
 set(CMAKE_CXX_FLAGS_RELEASE -O2)
 
 include(cmake/Component.cmake)
-include(cmake/Mlir.cmake)
 
 add_library(planish_headers INTERFACE)
 target_include_directories(planish_headers INTERFACE include)
 
 add_subdirectory(runtime)
+if(PLANISH_TESTS)
+  add_executable(planish-piped-run tests/support/piped_run.c)
+  target_link_libraries(planish-piped-run PRIVATE planish_runtime)
+endif()
+# Another processor gets the runtime alone.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+include(cmake/Mlir.cmake)
 add_subdirectory(ir)
 add_subdirectory(passes)
 add_subdirectory(targets)

@@ -4,19 +4,24 @@ set(PLANISH_LLVM_ROOT /usr/lib/llvm-22 CACHE PATH "Where LLVM and MLIR 22 are in
 # Debian's CMake packages link the shared libLLVM, which would clash with another LLVM in the host process.
 file(GLOB archives ${PLANISH_LLVM_ROOT}/lib/libMLIR*.a ${PLANISH_LLVM_ROOT}/lib/libLLVM*.a
      ${PLANISH_LLVM_ROOT}/lib/libPolly*.a)
-list(APPEND archives ${PLANISH_LLVM_ROOT}/lib/liblldELF.a ${PLANISH_LLVM_ROOT}/lib/liblldCommon.a)
+list(APPEND archives ${PLANISH_LLVM_ROOT}/lib/liblldELF.a ${PLANISH_LLVM_ROOT}/lib/liblldCommon.a
+     ${PLANISH_LLVM_ROOT}/lib/liblldWasm.a)
 list(JOIN archives "\n" archive_lines)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/llvm_archives.rsp CONTENT "${archive_lines}\n")
 
 # lld registers every back end that LLVM has. Empty definitions for those we never use halve the library.
 file(STRINGS ${PLANISH_LLVM_ROOT}/include/llvm/Config/Targets.def backends REGEX "^LLVM_TARGET")
-list(FILTER backends EXCLUDE REGEX "X86|NVPTX")
+list(FILTER backends EXCLUDE REGEX "X86|AArch64|WebAssembly|NVPTX")
 list(TRANSFORM backends REPLACE ".*\\((.*)\\).*" "\\1")
 set(definitions "")
 foreach(backend IN LISTS backends)
   foreach(part IN ITEMS TargetInfo Target TargetMC AsmPrinter AsmParser)
     string(APPEND definitions "void LLVMInitialize${backend}${part}(void) {}\n")
   endforeach()
+endforeach()
+# Nothing here reads assembly.
+foreach(backend IN ITEMS X86 AArch64 WebAssembly)
+  string(APPEND definitions "void LLVMInitialize${backend}AsmParser(void) {}\n")
 endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/unused_backends.c CONTENT "${definitions}")
 add_library(planish_unused_backends STATIC ${PROJECT_BINARY_DIR}/unused_backends.c)

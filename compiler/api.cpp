@@ -3,6 +3,7 @@
 
 #include "compiler/artifact_writer.h"
 #include "compiler/pipeline.h"
+#include "compiler/standalone/standalone.h"
 #include "planish/planish.h"
 #include "runtime/artifact_layout.h"
 #include "runtime/executor.h"
@@ -38,6 +39,7 @@ void compileToFile(const std::filesystem::path& model, const std::filesystem::pa
   if (std::error_code absent; std::filesystem::equivalent(model, artifact, absent))
     fail("cannot write '", artifact.string(), "': it is the model itself");
   refuseToReplaceModel(artifact);
+  if (isStandalone(artifact, options)) return compileStandalone(model, artifact, options);
   ReplacementFile replacement(artifact);
   compileInto(replacement.file(), model, options);
   replacement.commit();

@@ -20,7 +20,9 @@ class Evaluator {
  public:
   Evaluator(const ir::Graph& graph, llvm::ArrayRef<ir::FusionOp> fusions,
             const std::vector<std::string>& faults, Stages& stages)
-      : graph_(graph), faults_(faults), kernels_(fusions, *cpu::makeTarget("cpu"), "folder", stages) {
+      : graph_(graph),
+        faults_(faults),
+        kernels_(fusions, *cpu::makeTarget(cpu::processorsNamed({"cpu"})[0]), "folder", stages) {
     if (!fusions.empty()) code_.emplace(std::as_bytes(std::span(kernels_.modules()[0])));
     for (ir::FusionOp fusion : fusions)
       for (mlir::Value input : fusion.getInputs()) ++readers_[input];

@@ -16,20 +16,27 @@ namespace {
 
 using Targets = std::vector<std::unique_ptr<codegen::Target>>;
 
-Targets makeTargets(const std::vector<std::string>& names) {
+Targets makeTargets(const CompileOptions& options) {
+  const std::vector<std::string>& names = options.targets;
   if (names.empty()) fail("no target was given");
   Targets targets;
+  std::vector<std::string> cpus;
   for (const std::string& name :
        llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>(names.begin(),
                                                                                      names.end())) {
     const std::string family = name.substr(0, name.find(':'));
     if (family == "cpu")
-      targets.push_back(cpu::makeTarget(name));
+      cpus.push_back(name);
+    else if (family == "wasm")
+      fail("the target 'wasm' is compiled to a file, for a WebAssembly engine to run");
     else if (family == "cuda")
       std::ranges::move(cuda::makeTargets(name), std::back_inserter(targets));
     else
       fail("unknown target '", name, "'. Targets start with cpu or cuda");
   }
+  auto place = targets.begin();
+  for (const cpu::Processor& processor : cpu::processorsNamed(cpus, options.maxInstructionSet))
+    place = targets.insert(place, cpu::makeTarget(processor)) + 1;
   return targets;
 }
 
@@ -110,7 +117,9 @@ void compileOnnx(const std::filesystem::path& model, const CompileOptions& optio
 
 void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, const CompileOptions& options,
                   ArtifactWriter& writer, const PipelineMode& mode) {
-  const Targets targets = makeTargets(options.targets);
+  const Targets named = mode.target ? Targets() : makeTargets(options);
+  std::vector<const codegen::Target*> targets(mode.target ? 1 : 0, mode.target);
+  for (const auto& target : named) targets.push_back(target.get());
   Stages stages(options);
   std::unique_ptr<ir::Graph> graph;
   std::vector<ir::Block> blocks;
@@ -131,7 +140,7 @@ void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, con
 
   ProgramBuilder program(*graph, blocks);
   ConstantFolder folder(writer, stages);
-  for (const auto& target : targets) {
+  for (const codegen::Target* target : targets) {
     stages.beginTarget(target->requirements().name);
     std::vector<ir::Block> lowered;
     lowered.reserve(blocks.size());
@@ -140,7 +149,7 @@ void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, con
     const std::vector<std::string> faults = lower(lowered, *target, options.precision, mode, stages);
     const ConstantNumbers constants = folder.fold(lowered, faults);
     for (const ir::Block& block : lowered) llvm::append_range(fusions, passes::runTimeFusions(*block.graph));
-    const KernelSet kernels(fusions, *target, "kernel", stages);
+    const KernelSet kernels(fusions, *target, mode.kernelPrefix + "kernel", stages);
     if (mode.noteKernel) noteKernels(fusions, kernels, mode);
     program.addExecutable(lowered, target->requirements(), kernels, constants, faults);
   }

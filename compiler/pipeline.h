@@ -8,6 +8,9 @@
 #include "planish/options.h"
 
 namespace planish {
+namespace codegen {
+class Target;
+}
 namespace ir {
 class Graph;
 }
@@ -20,6 +23,10 @@ ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOp
 struct PipelineMode {
   // If not, no pattern is recognised and each operation is a kernel, which makes a reference for the rest.
   bool fuses = true;
+  // If set, it takes the place of the options' targets.
+  const codegen::Target* target = nullptr;
+  // Starts the kernels' symbols.
+  std::string kernelPrefix;
   // If set, is told of each kernel that computes a part of a node, with the label of its step.
   std::function<void(const std::string& node, const std::string& kernel, const std::string& label)>
       noteKernel;

@@ -125,7 +125,7 @@ Value rebuilt(Value operand, Value root, Value zero) {
 Value byteProduct(ir::ContractionOp product, Quantized a, Quantized b, DType lhsType) {
   ir::Graph& graph = a.bytes.graph();
   const ir::Shape& shape = ir::shapeOf(product);
-  shiftTo(DType::u8, a);
+  shiftTo(lhsType == DType::i8 ? DType::i8 : DType::u8, a);
   shiftTo(DType::i8, b);
   const Value lhs = rebuilt(a.operand, cast(a.bytes, lhsType), a.zero);
   const Value rhs = rebuilt(b.operand, b.bytes, b.zero);

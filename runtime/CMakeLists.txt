@@ -1,7 +1,9 @@
 find_package(Threads REQUIRED)
 find_program(PLANISH_FLATC flatc REQUIRED)
-find_library(PLANISH_CPUINFO cpuinfo REQUIRED)
-find_library(PLANISH_XXHASH xxhash REQUIRED)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  find_library(PLANISH_CPUINFO cpuinfo REQUIRED)
+  find_library(PLANISH_XXHASH xxhash REQUIRED)
+endif()
 
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 add_custom_command(

@@ -1,6 +1,11 @@
 #include "runtime/artifact_layout.h"
 
-#include <xxh_x86dispatch.h>
+#ifdef __x86_64__
+#include <xxh_x86dispatch.h>  // It makes XXH3_64bits use the widest vectors there are.
+#else
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+#endif
 
 #include <algorithm>
 #include <vector>
@@ -14,9 +19,7 @@ uint64_t ArtifactHeader::computeChecksum() const {
   return checksum(std::as_bytes(std::span(this, 1)).first(offsetof(ArtifactHeader, headerChecksum)));
 }
 
-uint64_t checksum(std::span<const std::byte> bytes) {
-  return XXH3_64bits_dispatch(bytes.data(), bytes.size());
-}
+uint64_t checksum(std::span<const std::byte> bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 uint64_t chunkedChecksum(std::span<const std::byte> bytes,
                          const std::function<void(std::span<const std::byte>)>& afterChunk) {

@@ -10,6 +10,7 @@ apt_packages=(
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libcpuinfo-dev libdlpack-dev libminizip-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
   espeak-ng libgmock-dev libgtest-dev
+  chromium libstdc++-12-dev-arm64-cross nodejs qemu-user
 )
 
 # Without these, ccache passes over every file that uses a precompiled header.

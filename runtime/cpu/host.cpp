@@ -1,6 +1,12 @@
 #include "runtime/cpu/host.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
 #include <cpuinfo.h>
+#else
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
 
 #include <initializer_list>
 #include <utility>
@@ -11,12 +17,29 @@
 namespace planish {
 namespace {
 
+std::vector<std::string> namesOfPresent(std::initializer_list<std::pair<const char*, bool>> known) {
+  std::vector<std::string> features;
+  for (const auto& [name, present] : known)
+    if (present) features.emplace_back(name);
+  return features;
+}
+
+#ifdef __x86_64__
+
 void initialiseCpuinfo() {
   if (!cpuinfo_initialize()) fail("cannot identify this machine's processor");
 }
 
+// Debian 12's cpuinfo is older than this extension.
+bool hasAvxVnni() {
+  unsigned flags = 0;
+  unsigned other = 0;
+  return cpuinfo_has_x86_avx2() && __get_cpuid_count(7, 1, &flags, &other, &other, &other) != 0 &&
+         (flags & bit_AVXVNNI) != 0;
+}
+
 std::vector<std::string> hostFeatures() {
-  const std::initializer_list<std::pair<const char*, bool>> known{
+  return namesOfPresent({
       {"sse2", cpuinfo_has_x86_sse2()},
       {"sse3", cpuinfo_has_x86_sse3()},
       {"ssse3", cpuinfo_has_x86_ssse3()},
@@ -31,6 +54,7 @@ std::vector<std::string> hostFeatures() {
       {"avx2", cpuinfo_has_x86_avx2()},
       {"fma", cpuinfo_has_x86_fma3()},
       {"f16c", cpuinfo_has_x86_f16c()},
+      {"avxvnni", hasAvxVnni()},
       {"avx512f", cpuinfo_has_x86_avx512f()},
       {"avx512cd", cpuinfo_has_x86_avx512cd()},
       {"avx512vl", cpuinfo_has_x86_avx512vl()},
@@ -39,17 +63,41 @@ std::vector<std::string> hostFeatures() {
       {"avx512vbmi", cpuinfo_has_x86_avx512vbmi()},
       {"avx512vnni", cpuinfo_has_x86_avx512vnni()},
       {"avx512bf16", cpuinfo_has_x86_avx512bf16()},
-  };
-  std::vector<std::string> features;
-  for (const auto& [name, present] : known)
-    if (present) features.emplace_back(name);
-  return features;
+  });
 }
 
 // Some virtual machines hide their caches.
 int64_t cacheBytes(const cpuinfo_cache* cache, int64_t typical) {
   return cache != nullptr ? cache->size : typical;
 }
+
+HostCpu identify() {
+  initialiseCpuinfo();
+  return {.name = cpuinfo_get_package(0)->name,
+          .features = hostFeatures(),
+          .l1Bytes = cacheBytes(cpuinfo_get_l1d_cache(0), 32 << 10),
+          .l2Bytes = cacheBytes(cpuinfo_get_l2_cache(0), 512 << 10)};
+}
+
+int coreCount() {
+  initialiseCpuinfo();
+  return static_cast<int>(cpuinfo_get_cores_count());
+}
+
+#else
+
+HostCpu identify() {
+  const auto has = [](int kind, uint64_t bit) { return (getauxval(kind) & bit) != 0; };
+  return {.name = "AArch64",
+          .features = namesOfPresent({{"neon", has(AT_HWCAP, HWCAP_ASIMD)},
+                                      {"dotprod", has(AT_HWCAP, HWCAP_ASIMDDP)},
+                                      {"i8mm", has(AT_HWCAP2, HWCAP2_I8MM)},
+                                      {"sve2", has(AT_HWCAP2, HWCAP2_SVE2)}})};
+}
+
+int coreCount() { return usableProcessorCount(); }
+
+#endif
 
 }  // namespace
 
@@ -60,19 +108,11 @@ std::string HostCpu::simdLevel() const {
   return "scalar";
 }
 
-HostCpu hostCpu() {
-  initialiseCpuinfo();
-  return {.name = cpuinfo_get_package(0)->name,
-          .features = hostFeatures(),
-          .l1Bytes = cacheBytes(cpuinfo_get_l1d_cache(0), 32 << 10),
-          .l2Bytes = cacheBytes(cpuinfo_get_l2_cache(0), 512 << 10)};
-}
+HostCpu hostCpu() { return identify(); }
 
 int defaultThreadCount() {
-  initialiseCpuinfo();
   // Two threads on one core share its vector units, and small machines gain from any that they have.
-  const int cores = std::max(2, static_cast<int>(cpuinfo_get_cores_count()));
-  return std::min(usableProcessorCount(), cores);
+  return std::min(usableProcessorCount(), std::max(2, coreCount()));
 }
 
 }  // namespace planish

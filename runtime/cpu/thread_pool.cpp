@@ -17,6 +17,8 @@ constexpr int kSpinsBetweenClockReads = 64;
 void relax() {
 #ifdef __x86_64__
   __builtin_ia32_pause();
+#else
+  __builtin_arm_yield();
 #endif
 }
 

@@ -40,6 +40,14 @@ void registerTargets() {
     LLVMInitializeX86Target();
     LLVMInitializeX86TargetMC();
     LLVMInitializeX86AsmPrinter();
+    LLVMInitializeAArch64TargetInfo();
+    LLVMInitializeAArch64Target();
+    LLVMInitializeAArch64TargetMC();
+    LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeWebAssemblyTargetInfo();
+    LLVMInitializeWebAssemblyTarget();
+    LLVMInitializeWebAssemblyTargetMC();
+    LLVMInitializeWebAssemblyAsmPrinter();
     LLVMInitializeNVPTXTargetInfo();
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
@@ -69,8 +77,10 @@ std::unique_ptr<llvm::TargetMachine> makeTargetMachine(const Machine& machine) {
   std::string problem;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);
   if (!target) fail("internal error: ", problem);
+  // A WebAssembly module has its memory to itself, from address 0.
+  const llvm::Reloc::Model relocation = triple.isWasm() ? llvm::Reloc::Static : llvm::Reloc::PIC_;
   return std::unique_ptr<llvm::TargetMachine>(
-      target->createTargetMachine(triple, machine.processor, machine.features, {}, llvm::Reloc::PIC_));
+      target->createTargetMachine(triple, machine.processor, machine.features, {}, relocation));
 }
 
 void optimize(llvm::Module& module, llvm::TargetMachine& machine, const char* pipeline) {

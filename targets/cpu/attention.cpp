@@ -71,7 +71,7 @@ class AttentionEmitter {
     const auto together = [&] {
       task_.forEach(ceilDiv(count, lanes_), [&](const Expr& vector) { packQueries(vector); });
       task_.when(count - lanes_ - 1, [&] { weigh(kVectors); }, [&] { weigh(1); });
-      const int height = lanes_ / 2;
+      const int height = lanes_ > 4 ? lanes_ / 2 : lanes_;
       task_.forEach(ceilDiv(count, height),
                     [&](const Expr& tile) { mixValues(tile * height, height, width_, width_); });
     };
@@ -123,7 +123,7 @@ class AttentionEmitter {
       for (int row = 0; row < keysPerTile_; ++row) keys.push_back(clamped(tile * keysPerTile_ + row, keys_));
       const Vals sums = task_.fold(
           depth_, Vals(keys.size() * vectors, task_.f32(0, lanes_)), [&](const Expr& d, const Vals& carried) {
-            return addOuterProduct(
+            return task_.addOuterProduct(
                 carried, vectors,
                 [&](int row) { return Elements(task_).read(op_.getKey(), inHead(keys[row], d)); },
                 [&](int vector) {
@@ -170,9 +170,9 @@ class AttentionEmitter {
                                               [&](const Expr& d, const Lanes& some, Vals sums) {
                                                 Elements elements(task_, some);
                                                 for (const auto [sum, key] : llvm::zip(sums, keys)) {
-                                                  const Val next =
-                                                      fma(elements.read(op_.getQuery(), inHead(query, d)),
-                                                          elements.read(op_.getKey(), inHead(key, d)), sum);
+                                                  const Val next = task_.multiplyAdd(
+                                                      elements.read(op_.getQuery(), inHead(query, d)),
+                                                      elements.read(op_.getKey(), inHead(key, d)), sum);
                                                   sum = some.mask ? select(some.mask, next, sum) : next;
                                                 }
                                                 return sums;
@@ -223,7 +223,7 @@ class AttentionEmitter {
     const Vals sums =
         task_.fold(keys_, Vals(height * columns.size(), task_.f32(0, lanes_)),
                    [&](const Expr& key, const Vals& carried) {
-                     return addOuterProduct(
+                     return task_.addOuterProduct(
                          carried, vectors,
                          [&](int row) { return task_.at(weights_, key * keyStride + firstRow + row).load(); },
                          [&](int vector) {

@@ -1,6 +1,7 @@
 // Products, and convolutions as products whose left operand is read through windows.
 #include "passes/passes.h"
 #include "targets/common/scalar_ops.h"
+#include "targets/cpu/byte_products.h"
 #include "targets/cpu/product_schedule.h"
 #include "targets/cpu/task.h"
 
@@ -172,7 +173,8 @@ class ContractionEmitter {
   }
 
   void multiply(const Work& work, int height) {
-    const int count = height * tile_.vectors;
+    const DotInstruction dot = tile_.step > 1 ? task_.processor().dot : DotInstruction{};
+    const int count = static_cast<int>(llvm::alignTo(height, dot.rows)) * tile_.vectors;
     const auto place = [&](int sum) { return work.sums + int64_t{sum} * tile_.lanes; };
     Vals sums(count, identityOf(task_, ir::Reduction::sum, ir::dtypeOf(op_)).spread(tile_.lanes));
     if (schedule_.stagesPerPanel != 1) {
@@ -186,9 +188,11 @@ class ContractionEmitter {
     Coordinates rows;
     for (int row = 0; row < height; ++row) rows.push_back(work.firstRow + row);
     if (!rows_.isConstant() && height > 1) rows.back() = task_.let(min(rows.back(), rows_ - 1), rows_);
-    sums = task_.fold(schedule_.runsPerStage, sums, [&](const Expr& run, const Vals& carried) {
-      return multiplyRun(work, rows, run, carried);
-    });
+    rows.resize(count / tile_.vectors, Expr(rows.back()));
+    sums = task_.fold(
+        schedule_.runsPerStage, swapBlocks(dot, sums, tile_.vectors),
+        [&](const Expr& run, const Vals& carried) { return multiplyRun(work, rows, run, carried); });
+    sums = swapBlocks(dot, sums, tile_.vectors);
     for (int sum = 0; sum < count; ++sum) place(sum).store(sums[sum]);
   }
 
@@ -215,25 +219,47 @@ class ContractionEmitter {
     }
     const std::vector<Columns> right = columnsOf(work.panel);
     const bool decodesHere = decodes_ && !decoded_;
+    const mlir::Type word =
+        tile_.step > 1 ? task_.integerType(32 * task_.processor().dot.rows) : left[0].first.elementType();
+    const int loaded = stepsLoadedTogether(word);
+    Vals words(rows.size());
     return foldSteps(
-        length, decodesHere, right, initial, [&](const Expr& k, Readers& readers, const Vals& sums) {
+        length, decodesHere ? kStepsDecodedTogether : loaded, right, initial,
+        [&](const Expr& k, Readers& readers, const Vals& sums) {
           const Val tabulated = schedule_.tabulatesSteps ? task_.at(steps_, start + k).load() : Val();
-          for (int64_t line = 0; isPacked_ && line * 2 * kCacheLineBytes < rowBytes(); ++line)
+          const int lane = static_cast<int>(k.constantTerm() % loaded);
+          for (int64_t line = 0; isPacked_ && lane == 0 && line * 2 * kCacheLineBytes < rowBytes() * loaded;
+               ++line)
             task_.prefetch(
                 task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
           if (decodesHere) prefetchCodes(work.panel, start + k);
           const auto ofRow = [&](int row) {
             const auto& [address, stride] = left[row];
-            return address + (tabulated ? tabulated : task_.value(k) * stride);
+            if (lane == 0)
+              words[row] =
+                  Pointer((address + (tabulated ? tabulated : task_.value(k) * stride)).address(), word)
+                      .load(loaded);
+            return words[row];
           };
-          if (tile_.step > 1) return addDotProducts(sums, ofRow, work.panel, start + k);
-          return addOuterProduct(
-              sums, tile_.vectors, [&](int row) { return codegen::fromStorage(ofRow(row).load(), storage); },
+          if (tile_.step > 1)
+            return addDotProducts(task_, sums, tile_.vectors, ofRow, lane,
+                                  [&](int vector) { return bytesAt(work.panel, start + k, vector); });
+          return task_.addOuterProduct(
+              sums, tile_.vectors, [&](int row) { return codegen::fromStorage(ofRow(row)[lane], storage); },
               [&](int vector) {
                 return decoded_ ? decodedAt(work.panelInStage, run * length + k, vector).load(tile_.lanes)
                                 : readers[vector].read(op_.getRhs(), {batch_, start + k, right[vector].at});
               });
         });
+  }
+
+  // How many steps of a row one load takes, each into a lane.
+  int stepsLoadedTogether(mlir::Type word) const {
+    const int lanes = task_.processor().vectorBytes * 8 / static_cast<int>(word.getIntOrFloatBitWidth());
+    const bool isConsecutive = !schedule_.tabulatesSteps && schedule_.run.stride == tile_.step;
+    return task_.processor().multipliesByLane() && isConsecutive
+               ? static_cast<int>(std::gcd<int64_t>(schedule_.run.length.knownDivisor(), lanes))
+               : 1;
   }
 
   std::vector<Columns> columnsOf(const Expr& panel) {
@@ -258,9 +284,9 @@ class ContractionEmitter {
   }
 
   // Unrolling makes the place of each code in its word a constant.
-  Vals foldSteps(const Expr& length, bool decodesHere, const std::vector<Columns>& columns,
+  Vals foldSteps(const Expr& length, int64_t mostTogether, const std::vector<Columns>& columns,
                  const Vals& initial, const std::function<Vals(const Expr&, Readers&, const Vals&)>& body) {
-    const int64_t together = decodesHere ? std::gcd(length.knownDivisor(), kStepsDecodedTogether) : 1;
+    const int64_t together = std::gcd(length.knownDivisor(), mostTogether);
     return task_.fold(floorDiv(length, together), initial, [&](const Expr& turn, Vals carried) {
       Readers readers;
       for (const Columns& some : columns) readers.emplace_back(task_, some.lanes);
@@ -293,38 +319,23 @@ class ContractionEmitter {
   void decodeStage(const Expr& group, const Expr& stage) {
     task_.forEach(schedule_.panelsPerStage, [&](const Expr& inGroup) {
       const std::vector<Columns> columns = columnsOf(group * schedule_.panelsPerStage + inGroup);
-      foldSteps(stageDepth(), true, columns, {}, [&](const Expr& k, Readers& readers, const Vals&) {
-        prefetchCodes(group * schedule_.panelsPerStage + inGroup, stage * stageDepth() + k);
-        for (int vector = 0; vector < tile_.vectors; ++vector) {
-          const Val weights =
-              readers[vector].read(op_.getRhs(), {batch_, stage * stageDepth() + k, columns[vector].at});
-          decodedAt(inGroup, k, vector).store(weights.spread(tile_.lanes));
-        }
-        return Vals{};
-      });
+      foldSteps(stageDepth(), kStepsDecodedTogether, columns, {},
+                [&](const Expr& k, Readers& readers, const Vals&) {
+                  prefetchCodes(group * schedule_.panelsPerStage + inGroup, stage * stageDepth() + k);
+                  for (int vector = 0; vector < tile_.vectors; ++vector) {
+                    const Val weights = readers[vector].read(
+                        op_.getRhs(), {batch_, stage * stageDepth() + k, columns[vector].at});
+                    decodedAt(inGroup, k, vector).store(weights.spread(tile_.lanes));
+                  }
+                  return Vals{};
+                });
     });
   }
 
-  // One step of a product of bytes.
-  Vals addDotProducts(Vals sums, const std::function<Pointer(int)>& ofRow, const Expr& panel, const Expr& k) {
-    const DotInstruction& dot = task_.processor().dot;
+  Pointer bytesAt(const Expr& panel, const Expr& k, int vector) {
     const ir::TensorType type = ir::typeOf(op_.getRhs());
-    Vals right;
-    for (int vector = 0; vector < tile_.vectors; ++vector) {
-      const Coordinates at{batch_, k * tile_.step, (panel * tile_.vectors + vector) * tile_.lanes};
-      const Pointer bytes = task_.at(task_.input(op_.getRhs()), type.layout().offset(at, type.shape()));
-      right.push_back(convert(bytes.load(tile_.lanes * tile_.step), task_.storageType(dot.lhs)));
-    }
-    for (int row = 0; row * tile_.vectors < std::ssize(sums); ++row) {
-      const Val word = Pointer(ofRow(row).address(), task_.integerType(32)).load();
-      const Val left = reinterpret(word.spread(tile_.lanes), right[0].type());
-      for (int vector = 0; vector < tile_.vectors; ++vector) {
-        Val& sum = sums[row * tile_.vectors + vector];
-        sum = dot.accumulates ? task_.call(dot.intrinsic, sum.type(), {sum, left, right[vector]})
-                              : sum + task_.call(dot.intrinsic, sum.type(), {left, right[vector]});
-      }
-    }
-    return sums;
+    const Coordinates at{batch_, k * tile_.step, (panel * tile_.vectors + vector) * tile_.lanes};
+    return task_.at(task_.input(op_.getRhs()), type.layout().offset(at, type.shape()));
   }
 
   void finish(const Work& work) {

@@ -1,8 +1,8 @@
 #include "targets/cpu/cpu_target.h"
 
-#include "targets/common/llvm_backend.h"
 #include "targets/cpu/layouts.h"
 #include "targets/cpu/linker.h"
+#include "targets/cpu/missing_instructions.h"
 #include "targets/cpu/task.h"
 
 namespace planish::cpu {
@@ -19,7 +19,7 @@ std::string emit(Task& task) {
 
 class CpuTarget : public codegen::Target {
  public:
-  explicit CpuTarget(Processor processor) : processor_(std::move(processor)) {}
+  CpuTarget(Processor processor, Linking linking) : processor_(std::move(processor)), linking_(linking) {}
 
   codegen::Requirements requirements() const override {
     return {DeviceKind::cpu, processor_.name, ".s", processor_.features};
@@ -48,8 +48,8 @@ class CpuTarget : public codegen::Target {
                      task.begin(parameters);
                      description = emit(task);
                    });
-    const codegen::Machine machine{"x86_64-unknown-linux-gnu", "x86-64",
-                                   "+" + llvm::join(processor_.features, ",+")};
+    replaceMissingInstructions(task, *module);
+    const codegen::Machine machine = machineOf(processor_);
     // No task may read for a result that has no elements.
     const Expr tasks = task.taskCount() * min(ir::typeOf(fusion.result()).elements(), 1);
     return {.launches = {{name, description, {tasks}, task.scratchBytes()}},
@@ -58,17 +58,28 @@ class CpuTarget : public codegen::Target {
   }
 
   std::vector<std::string> link(std::vector<std::string> codes) const override {
-    return {linkSharedObject(codes)};
+    return linking_ == Linking::none ? codes : std::vector{linkSharedObject(codes)};
   }
 
  private:
   Processor processor_;
+  Linking linking_;
 };
 
 }  // namespace
 
-std::unique_ptr<codegen::Target> makeTarget(const std::string& name) {
-  return std::make_unique<CpuTarget>(processorNamed(name));
+std::unique_ptr<codegen::Target> makeTarget(const Processor& processor, Linking linking) {
+  return std::make_unique<CpuTarget>(processor, linking);
+}
+
+codegen::Machine machineOf(const Processor& processor) {
+  const std::string features = "+" + llvm::join(processor.features, ",+");
+  switch (processor.architecture) {
+    case Architecture::x86: return {"x86_64-unknown-linux-gnu", "x86-64", features};
+    case Architecture::aarch64: return {"aarch64-unknown-linux-gnu", "generic", features};
+    case Architecture::wasm: return {"wasm32-unknown-unknown", "generic", features};
+  }
+  llvm_unreachable("each architecture has a machine");
 }
 
 }  // namespace planish::cpu

@@ -1,11 +1,17 @@
-// Native code for x86-64 processors.
+// Native code for x86-64 and AArch64 processors, and WebAssembly.
 #pragma once
 
+#include "targets/common/llvm_backend.h"
 #include "targets/common/target.h"
+#include "targets/cpu/processor.h"
 
 namespace planish::cpu {
 
-// "cpu" for this machine, or a name such as "cpu:avx2".
-std::unique_ptr<codegen::Target> makeTarget(const std::string& name);
+// Whether the kernels become one shared object, or stay an object file each.
+enum class Linking : uint8_t { shared, none };
+
+std::unique_ptr<codegen::Target> makeTarget(const Processor& processor, Linking linking = Linking::shared);
+
+codegen::Machine machineOf(const Processor& processor);
 
 }  // namespace planish::cpu

@@ -17,6 +17,14 @@ int64_t largestDivisorUpTo(int64_t number, int64_t most) {
   return divisor;
 }
 
+// How many rows of sums the registers hold.
+int rowsBeside(int vectors, const Processor& processor) {
+  // A quarter of them is for operands.
+  if (!processor.multipliesByLane()) return processor.vectorRegisters * 3 / 4 / vectors;
+  // Each row's operand stays in one too, and two steps' columns do. Rows come in pairs.
+  return (processor.vectorRegisters - 2 * vectors) / (vectors + 1) / 2 * 2;
+}
+
 bool rowsStepAlike(mlir::Value lhs) {
   const ir::Coordinates at = ir::indicesOver(ir::shapeOf(lhs));
   const ir::Access access = ir::traceOperand(lhs, at);
@@ -38,9 +46,7 @@ RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processo
   RegisterTile best{};
   double leastCost = std::numeric_limits<double>::infinity();
   for (int vectors = 1; vectors <= processor.vectorRegisters / 8; ++vectors) {
-    // A quarter of the registers is for operands.
-    const RegisterTile tile{std::min(processor.vectorRegisters * 3 / 4 / vectors, kMostRows), vectors, lanes,
-                            step};
+    const RegisterTile tile{std::min(rowsBeside(vectors, processor), kMostRows), vectors, lanes, step};
     // Vectors come from further away than scalars.
     const double loads = (tile.rows + 2.0 * vectors) / (tile.rows * vectors);
     const double cost = static_cast<double>(llvm::alignTo(columns, tile.width())) * (1 + loads / 4);
@@ -59,7 +65,7 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
   const Expr depth = ceilDiv(ir::shapeOf(contraction.getLhs())[2], tile.step);
   // A task decodes each stage for itself, so it should have all the rows of a block.
   const bool decodes = contraction->hasAttr(passes::kDecodesAttribute);
-  const int64_t elementBytes = processor.vectorBytes / tile.lanes;
+  const int64_t elementBytes = std::max(byteWidth(ir::dtypeOf(contraction)), std::max(tile.step, 4));
   const int64_t typicalDepth = std::max<int64_t>(passes::typicalSize(depth), 1);
   // The cache also holds the next stage and the rows.
   const int64_t stageDepth = processor.l2Bytes / 4 / (tile.width() * elementBytes);

@@ -70,7 +70,7 @@ Lanes Task::firstLanes(int count, const Expr& active) {
   Val limit = convert(value(min(active, count)), integerType(32));
   // If LLVM 22 sees that one lane is active, it turns a narrowing masked store into a store of the wide
   // number, which overwrites its neighbours.
-  if (!provablyAtMost(2, active))
+  if (!provablyAtMost(2, active) && processor_.architecture != Architecture::wasm)
     limit = assembly("", "=r,0", integerType(32), {limit}, /*hasSideEffects=*/false)[0];
   lanes.mask = laneNumbers(integerType(32), count) < limit;
   return lanes;
@@ -106,6 +106,7 @@ void Task::forEachVector(const Expr& extent, int lanes,
 }
 
 Pointer Task::pinned(const Pointer& address) {
+  if (processor_.architecture == Architecture::wasm) return address;
   return {assembly("", "=r,0", pointerType(), {address.address()}, /*hasSideEffects=*/false)[0],
           address.elementType()};
 }
@@ -115,7 +116,8 @@ void Task::prefetch(const Pointer& address) {
 }
 
 Val Task::permute(const std::function<Val()>& table, Val codes) {
-  if (codes.lanes() != processor_.lanes(DType::f32)) return {};
+  // Only x86's wide vectors hold a table in one or two registers.
+  if (processor_.vectorBytes < 32 || codes.lanes() != processor_.lanes(DType::f32)) return {};
   const Val entries = table();
   const mlir::Type type = codes.typeWith(f32Type());
   if (entries.lanes() == codes.lanes()) return call("llvm.x86.avx512.permvar.sf.512", type, {entries, codes});
@@ -127,14 +129,14 @@ Val Task::permute(const std::function<Val()>& table, Val codes) {
   return select(codes < codes.lanes(), half(0), half(codes.lanes()));
 }
 
-Vals addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left,
-                     const std::function<Val(int)>& right) {
+Vals Task::addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left,
+                           const std::function<Val(int)>& right) const {
   const auto vectors = llvm::map_to_vector(llvm::seq(columns), right);
   for (int row = 0; row * columns < std::ssize(sums); ++row) {
     const Val scalar = left(row).spread(sums[0].lanes());
     for (int column = 0; column < columns; ++column) {
       Val& sum = sums[row * columns + column];
-      sum = fma(scalar, vectors[column], sum);
+      sum = multiplyAdd(scalar, vectors[column], sum);
     }
   }
   return sums;

@@ -49,6 +49,14 @@ class Task : public codegen::Kernel {
   // Into the second-level cache. The address need not be valid.
   void prefetch(const Pointer& address);
 
+  // Rounded once or twice, whichever is faster.
+  Val multiplyAdd(Val a, Val b, Val c) const {
+    return processor_.missing.multiplyAdd ? a * b + c : fma(a, b, c);
+  }
+  // Adds the products of scalars `left(row)` and vectors `right(column)` to a row-major tile of sums.
+  Vals addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left,
+                       const std::function<Val(int)>& right) const;
+
   Val permute(const std::function<Val()>& table, Val codes) override;
 
  private:
@@ -58,10 +66,6 @@ class Task : public codegen::Kernel {
   Expr taskCount_;
   Expr scratchBytes_;
 };
-
-// Adds the products of scalars `left(row)` and vectors `right(column)` to a row-major tile of sums.
-Vals addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left,
-                     const std::function<Val(int)>& right);
 
 // Each emitter fills a task's body, and returns a description of its schedule.
 std::string emitMap(Task& task);

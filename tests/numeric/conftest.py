@@ -1,5 +1,6 @@
-"""Runs every test that takes `device` once for each device of this machine."""
+"""Runs every test that takes `device` once for each device of this machine, or each PLANISH_TEST_TARGETS."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ def pytest_generate_tests(metafunc):
     places = {name.removesuffix(":0"): (name, None) for name in planish.devices()}
     if "avx512f" in Path("/proc/cpuinfo").read_text() and not hasattr(metafunc.module, "HOST_TARGET_ONLY"):
         places["avx2"] = ("cpu", "cpu:avx2")
+    if targets := os.environ.get("PLANISH_TEST_TARGETS"):
+        places = {target: ("cpu", target) for target in targets.split()}
     metafunc.parametrize("place", places.values(), ids=places)
 
 

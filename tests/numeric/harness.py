@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import emulation
 import ml_dtypes
 import numpy as np
 import onnx
@@ -143,6 +144,8 @@ class Device:
         path = self.folder / "model.onnx"
         path.unlink(missing_ok=True)
         onnx.save(model, path)
+        if self.target in emulation.FOREIGN_TARGETS:
+            return emulation.compile_for(self.target, path, **options)
         return planish.compile(path, self.name, targets=self.target, **options)
 
     def run(self, build, *inputs, opset=21):

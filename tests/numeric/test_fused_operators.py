@@ -137,7 +137,8 @@ def test_group_query_attention(device, options):
         feeds = feeds_for(inputs, sizes) | {"x3": np.full(sizes["b"], total - 1), "x4": total}
         for actual, expected in zip(program.run(feeds).values(), expect(feeds), strict=True):
             assert_agree(actual, expected, note=str(sizes))
-    # Rows of different lengths, a past with room to spare, and both. What lies past a row's end is not defined.
+    # Rows of different lengths, a past with room to spare, and both.
+    # What lies past a row's end is not defined.
     for tokens, room, lengths in [(1, 9, [10, 6]), (3, 12, [7]), (1, 12, [3, 8]), (4, 12, [4, 4])]:
         feeds = feeds_for(inputs, {"b": len(lengths), "s": tokens, "p": room})
         feeds |= {"x3": np.array(lengths, np.int32) - 1, "x4": np.array(max(lengths), np.int32)}

@@ -87,8 +87,10 @@ std::string npyName(std::string stem, std::set<std::string>& taken) {
 
 void compileCommand(const Request& request) {
   const auto start = std::chrono::steady_clock::now();
+  const char* usual = std::ranges::count(request.targets, "wasm") != 0 ? ".wasm" : ".pln";
   const fs::path output =
-      request.output.empty() ? fs::path(request.file).replace_extension(".pln") : request.output;
+      request.output.empty() ? fs::path(request.file).replace_extension(usual) : request.output;
+  std::vector<std::string> targets;
   {
     const Progress progress;
     CompileOptions options = compileOptions(request, progress);
@@ -101,9 +103,14 @@ void compileCommand(const Request& request) {
     }
     options.shapes = parseShapes(request.shapes);
     compileToFile(request.file, output, options);
+    targets = options.targets;
   }
   const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-  reportCompile(output, inspect(output), taken.count(), request.json);
+  if (output.extension() != ".a" && targets[0] != "wasm") {
+    targets.clear();
+    for (const TargetInfo& target : inspect(output).targets) targets.push_back(target.name);
+  }
+  reportCompile(output, targets, taken.count(), request.json);
 }
 
 void runCommand(const Request& request) {

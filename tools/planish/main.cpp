@@ -11,7 +11,7 @@ namespace {
 void addCompileOptions(CLI::App& command, Request& request) {
   command
       .add_option("--target", request.targets,
-                  "cpu, cpu:avx2, cpu:avx512, cuda or cuda:sm_NN; may be repeated")
+                  "cpu, cpu:x86-64, cpu:aarch64, cpu:avx2, wasm, cuda or cuda:sm_NN; may be repeated")
       ->type_name("TARGET")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -49,7 +49,9 @@ void addCommands(CLI::App& app, Request& request) {
 
   CLI::App& compile = add("compile", "Compile an ONNX model into a .pln file", compileCommand);
   compile.add_option("model", request.file, "An .onnx file")->type_name("FILE")->required();
-  compile.add_option("-o,--output", request.output, "By default the model's path, ending in .pln")
+  compile
+      .add_option("-o,--output", request.output,
+                  "By default the model's path, ending in .pln. A .a file is a static library")
       ->type_name("FILE");
   addShapeOption(compile, request, "Fix an input's shape; a ? stays dynamic");
   addCompileOptions(compile, request);

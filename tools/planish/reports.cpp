@@ -231,10 +231,8 @@ void reportVerify(const Verification& verification, bool json) {
               << found->step.description << '\n';
 }
 
-void reportCompile(const std::filesystem::path& file, const ArtifactInfo& artifact, double seconds,
+void reportCompile(const std::filesystem::path& file, const std::vector<std::string>& targets, double seconds,
                    bool json) {
-  std::vector<std::string> targets(artifact.targets.size());
-  std::ranges::transform(artifact.targets, targets.begin(), &TargetInfo::name);
   const auto bytes = static_cast<int64_t>(std::filesystem::file_size(file));
   if (json)
     return print({{"file", file.string()}, {"bytes", bytes}, {"targets", targets}, {"seconds", seconds}});

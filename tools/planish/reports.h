@@ -42,7 +42,7 @@ struct Inspection {
   std::string whyNoMemory;
 };
 
-void reportCompile(const std::filesystem::path& file, const ArtifactInfo& artifact, double seconds,
+void reportCompile(const std::filesystem::path& file, const std::vector<std::string>& targets, double seconds,
                    bool json);
 void reportRun(const std::vector<OutputSummary>& outputs, bool json);
 void reportBench(const Benchmark& benchmark, bool eachStep, bool json);

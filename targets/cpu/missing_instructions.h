@@ -1,0 +1,12 @@
+// Rewrites what LLVM would turn into calls of the C library on a processor that lacks the instruction.
+#pragma once
+
+#include <mlir/IR/BuiltinOps.h>
+
+#include "targets/cpu/task.h"
+
+namespace planish::cpu {
+
+void replaceMissingInstructions(Task& task, mlir::ModuleOp module);
+
+}  // namespace planish::cpu

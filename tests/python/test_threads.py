@@ -1,0 +1,57 @@
+"""How many threads a program starts, and that they sleep."""
+
+import os
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import planish
+from small_models import write_model
+
+FEEDS = {"x": np.ones(1 << 20, np.float32)}
+
+
+def threads():
+    return set(Path("/proc/self/task").iterdir())
+
+
+@pytest.fixture
+def started(tmp_path):
+    """Gives a program that has run, and the threads that this started."""
+    model = write_model(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = Exp(x) }")
+
+    def start(**options):
+        program = planish.compile(model, "cpu", **options)
+        before = threads()
+        program.run(FEEDS)
+        return program, threads() - before
+
+    return start
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_the_caller_is_one_of_the_threads(started, count):
+    assert len(started(threads=count)[1]) == count - 1
+
+
+def test_the_default_respects_affinity(started):
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        assert not started()[1]
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def test_idle_threads_sleep_until_they_are_needed(started):
+    _program, (worker,) = started(threads=2)
+    for _ in range(1000):
+        before = (worker / "status").read_text()
+        time.sleep(0.02)
+        after = (worker / "status").read_text()
+        # The last lines count the times that it stopped running.
+        if "S (sleeping)" in before and before.splitlines()[-2:] == after.splitlines()[-2:]:
+            return
+    pytest.fail("the worker never rests")
