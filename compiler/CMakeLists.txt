@@ -4,7 +4,7 @@ planish_component(artifact_writer SOURCES artifact_writer.cpp USES planish_runti
 planish_component(
   compiler MLIR
   SOURCES constant_folder.cpp kernel_set.cpp pipeline.cpp program_builder.cpp size_table.cpp stages.cpp
-          standalone/entry_points.cpp standalone/standalone.cpp
+          cache.cpp source.cpp standalone/entry_points.cpp standalone/standalone.cpp
   USES planish_artifact_writer planish_cpu planish_cuda planish_onnx)
 
 file(READ standalone/loader.mjs loader)
@@ -14,5 +14,5 @@ file(CONFIGURE OUTPUT generated/standalone_loader.h @ONLY
 set_source_files_properties(standalone/standalone.cpp PROPERTIES INCLUDE_DIRECTORIES
                             ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-planish_shared_library(planish api.cpp verify.cpp)
+planish_shared_library(planish api.cpp tables.cpp verify.cpp)
 target_link_libraries(planish PRIVATE planish_compiler)

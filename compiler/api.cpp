@@ -3,31 +3,15 @@
 
 #include "compiler/artifact_writer.h"
 #include "compiler/pipeline.h"
+#include "compiler/source.h"
 #include "compiler/standalone/standalone.h"
 #include "planish/planish.h"
 #include "runtime/artifact_layout.h"
-#include "runtime/executor.h"
 
 namespace planish {
-namespace {
-
-void compileInto(const File& file, const std::filesystem::path& model, const CompileOptions& options) {
-  ArtifactWriter writer(file);
-  compileOnnx(model, options, writer);
-}
-
-}  // namespace
 
 Program compile(const std::filesystem::path& model, CompileOptions options, const LoadOptions& loadOptions) {
-  if (loadOptions.device) {
-    driverFor(*loadOptions.device);  // An absent device fails now, rather than after the work.
-    if (options.targets == CompileOptions().targets) options.targets = {describe(*loadOptions.device).target};
-  }
-  const File file = File::anonymous(model.string());
-  compileInto(file, model, options);
-  LoadOptions unverified = loadOptions;
-  unverified.verifyWeights = false;
-  return Program(std::make_shared<Program::Impl>(MappedFile(file), unverified));
+  return compileAndLoad(onnxSource(model), std::move(options), loadOptions);
 }
 
 ArtifactInfo inspectModel(const std::filesystem::path& model, const CompileOptions& options) {
@@ -41,7 +25,8 @@ void compileToFile(const std::filesystem::path& model, const std::filesystem::pa
   refuseToReplaceModel(artifact);
   if (isStandalone(artifact, options)) return compileStandalone(model, artifact, options);
   ReplacementFile replacement(artifact);
-  compileInto(replacement.file(), model, options);
+  ArtifactWriter writer(replacement.file());
+  compileOnnx(model, options, writer);
   replacement.commit();
 }
 

@@ -98,6 +98,10 @@ void noteKernels(llvm::ArrayRef<ir::FusionOp> fusions, const KernelSet& kernels,
 
 }  // namespace
 
+bool narrowsPrecision(const std::string& target) {
+  return makeTargets({.targets = {target}}).front()->precisionFor(Precision::f16) == Precision::f16;
+}
+
 ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOptions& options) {
   const std::unique_ptr<ir::Graph> graph = importOnnx(model, options);
   const auto specOf = [](const ir::Port& port) {

@@ -36,4 +36,7 @@ struct PipelineMode {
 void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, const CompileOptions& options,
                   ArtifactWriter& writer, const PipelineMode& mode = {});
 
+// Whether the target acts on CompileOptions::precision. Fails if there is no such target.
+bool narrowsPrecision(const std::string& target);
+
 }  // namespace planish

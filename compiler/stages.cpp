@@ -3,6 +3,7 @@
 #include <chrono>
 #include <iomanip>
 
+#include "planish/cancel.h"
 #include "runtime/log.h"
 #include "runtime/os.h"
 
@@ -20,6 +21,7 @@ void Stages::beginTarget(const std::string& name) {
 }
 
 void Stages::run(const std::string& stage, const std::function<void()>& body) {
+  CancelScope::throwIfCancelled();
   stage_ = stage;
   done_ = 0;
   if (options_.progress) options_.progress(stage, 0, 0);
@@ -45,6 +47,7 @@ void Stages::run(const std::string& stage, std::span<const ir::Block> blocks,
 }
 
 void Stages::advance(int64_t total) {
+  CancelScope::throwIfCancelled();
   const std::scoped_lock lock(progressMutex_);
   if (options_.progress) options_.progress(stage_, ++done_, total);
 }

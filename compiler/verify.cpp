@@ -83,13 +83,12 @@ class Verifier {
   }
 
  private:
-  Program build(Probe& probe, const CompileOptions& options, LoadOptions load,
+  Program build(Probe& probe, const CompileOptions& options, const LoadOptions& loadOptions,
                 const PipelineMode& mode) const {
     const File file = File::anonymous(model_.string());
     ArtifactWriter writer(file);
     compileGraph([&] { return importOnnx(model_, options, &probe); }, options, writer, mode);
-    load.verifyWeights = false;
-    return Program(std::make_shared<Program::Impl>(MappedFile(file), load));
+    return load(std::make_shared<const Artifact>(MappedFile(file)), loadOptions);
   }
 
   Program optimised(Probe& probe) const { return build(probe, options_.compile, options_.load, {}); }

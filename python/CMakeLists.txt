@@ -11,6 +11,6 @@ foreach(source IN LISTS sources ITEMS py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/planish/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
-nanobind_add_module(planish_python NB_SUPPRESS_WARNINGS NB_DOMAIN planish native.cpp)
+nanobind_add_module(planish_python NB_SUPPRESS_WARNINGS NB_DOMAIN planish native.cpp devices.cpp)
 target_link_libraries(planish_python PRIVATE planish)
 set_target_properties(planish_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})

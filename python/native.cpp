@@ -9,6 +9,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "devices.h"
 #include "planish/planish.h"
 
 namespace nb = nanobind;
@@ -32,6 +33,8 @@ nb::dlpack::dtype dlpackType(DType dtype) {
 }
 
 std::pair<int, int> dlpackDevice(Device device) {
+  if (!device.isHost() && device.kind != DeviceKind::cuda)
+    fail("a tensor on ", device, " cannot be passed by DLPack. Call numpy()");
   return {device.isHost() ? nb::device::cpu::value : nb::device::cuda::value, device.ordinal};
 }
 
@@ -112,14 +115,23 @@ auto withoutGil(const Work& work) {
   return work();
 }
 
-nb::dict run(const Program& program, const nb::dict& arrays, State* state) {
-  const Feeds feeds = importFeeds(arrays);
-  const std::vector<Tensor> tensors = withoutGil([&] { return program.run(feeds, state); });
+nb::dict byName(const Program& program, const std::vector<Tensor>& tensors) {
   nb::dict outputs;
   for (size_t index = 0; const Tensor& tensor : tensors)
     outputs[program.outputs()[index++].name.c_str()] =
         tensor.device().isHost() ? toNumpy(tensor) : nb::cast(tensor);
   return outputs;
+}
+
+nb::dict run(const Program& program, const nb::dict& arrays, State* state) {
+  const Feeds feeds = importFeeds(arrays);
+  return byName(program, withoutGil([&] { return program.run(feeds, state); }));
+}
+
+std::pair<nb::dict, AsyncRun> runAsync(const Program& program, const nb::dict& arrays, uintptr_t stream) {
+  const Feeds feeds = importFeeds(arrays);
+  const AsyncRun started = withoutGil([&] { return program.runAsync(feeds, std::bit_cast<void*>(stream)); });
+  return {byName(program, started.outputs()), started};
 }
 
 double time(const Program& program, const nb::dict& arrays, int runs, State* state) {
@@ -209,12 +221,14 @@ void bindPrograms(nb::module_& module) {
       .def("truncate", &State::truncate, ReleaseGil())
       .def("reset", &State::reset, ReleaseGil())
       .def("copy", [](const State& self) { return self; }, ReleaseGil());
+  nb::class_<AsyncRun>(module, "AsyncRun").def("synchronize", &AsyncRun::synchronize, ReleaseGil());
   nb::class_<Program>(module, "Program")
       .def_prop_ro("inputs", &Program::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Program::outputs, nb::rv_policy::copy)
       .def_prop_ro("device", [](const Program& self) { return self.device().name(); })
       .def_prop_ro("target", &Program::target)
       .def("run", &run, nb::arg(), nb::arg().none())
+      .def("run_async", &runAsync)
       .def("time", &time, nb::arg(), nb::arg(), nb::arg().none())
       .def("profile", &profile, nb::arg(), nb::arg(), nb::arg().none())
       .def(
@@ -238,4 +252,5 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's own names.
   planish::bindTensor(module);
   planish::bindDescriptions(module);
   planish::bindPrograms(module);
+  planish::bindDevices(module);
 }

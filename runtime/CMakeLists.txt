@@ -17,6 +17,8 @@ planish_component(
   SOURCES ${generated}/runtime/artifact_generated.h
           artifact.cpp artifact_layout.cpp artifact_validation.cpp backends.cpp c_api.cpp context.cpp
           device.cpp flow.cpp inspect.cpp launch_plan.cpp os.cpp program.cpp sizes.cpp state.cpp tensor.cpp
+          cancel.cpp candidates.cpp capabilities.cpp custom_driver.cpp memory.cpp selector.cpp time_model.cpp
+          c_devices.cpp
           cpu/driver.cpp cpu/host.cpp cpu/thread_pool.cpp
           cuda/api.cpp cuda/device_info.cpp cuda/driver.cpp cuda/executable.cpp cuda/gpu.cpp cuda/runner.cpp
           cuda/staging.cpp cuda/step_graph.cpp
@@ -27,11 +29,11 @@ target_include_directories(planish_runtime_core SYSTEM PUBLIC ${generated})
 function(planish_shared_library name)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   add_library(${name} SHARED ${ARGN} $<TARGET_OBJECTS:planish_runtime_core>)
-  target_link_libraries(${name} PUBLIC planish_headers PRIVATE planish_runtime_core)
+  target_link_libraries(${name} PUBLIC $<BUILD_INTERFACE:planish_headers> PRIVATE planish_runtime_core)
   # It cannot be unloaded, since it may have threads and a fork handler.
   target_link_options(${name} PRIVATE LINKER:--version-script=${exports},--no-undefined,-z,nodelete
-                      LINKER:-z,pack-relative-relocs,-z,keep-text-section-prefix,-Bsymbolic-functions
-                      LINKER:--strip-debug)
+                      LINKER:-z,pack-relative-relocs,-Bsymbolic-functions
+                      LINKER:--strip-debug,--build-id=sha1)
   set_target_properties(${name} PROPERTIES LINK_DEPENDS ${exports})
 endfunction()
 

@@ -34,15 +34,17 @@ uint64_t chunkedChecksum(std::span<const std::byte> bytes,
   return checksum(std::as_bytes(std::span(sums)));
 }
 
+bool startsAsArtifact(std::span<const std::byte> bytes) {
+  const auto magic = std::as_bytes(std::span(kArtifactMagic));
+  return bytes.size() >= magic.size() && std::ranges::equal(bytes.first(magic.size()), magic);
+}
+
 void refuseToReplaceModel(const std::filesystem::path& path) {
   std::error_code absent;
   if (path.filename().string().find(".onnx") == std::string::npos || path.extension() == ".pln" ||
       !std::filesystem::is_regular_file(path, absent))
     return;
-  const MappedFile existing(path);
-  const auto magic = std::as_bytes(std::span(kArtifactMagic));
-  if (existing.bytes().size() < magic.size() ||
-      !std::ranges::equal(existing.bytes().first(magic.size()), magic))
+  if (!startsAsArtifact(MappedFile(path).bytes()))
     fail("cannot write '", path.string(), "': it is part of an ONNX model. Choose a name that ends in .pln");
 }
 

@@ -46,6 +46,8 @@ uint64_t checksum(std::span<const std::byte> bytes);
 uint64_t chunkedChecksum(std::span<const std::byte> bytes,
                          const std::function<void(std::span<const std::byte>)>& afterChunk = {});
 
+bool startsAsArtifact(std::span<const std::byte> bytes);
+
 // Fails if an artifact written to `path` would destroy an ONNX model, or the weights that lie beside one.
 void refuseToReplaceModel(const std::filesystem::path& path);
 

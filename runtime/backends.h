@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,17 @@ struct Backend {
   std::function<Driver&(int ordinal)> open;
 };
 
+// Adds a kind after the built-in ones.
+void registerBackend(Backend backend);
 size_t backendCount();
 const Backend& backendOf(DeviceKind kind);
+
+// Nothing if its driver is absent.
+std::vector<DeviceInfo> devicesOf(DeviceKind kind);
+void requireOrdinal(int ordinal, size_t count);
+
+// Nothing if this machine has the device.
+std::optional<std::string> whyAbsent(Device device);
 
 // Both fail, with the reason and the alternatives, if this machine does not have the device.
 DeviceInfo describe(Device device);

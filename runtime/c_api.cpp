@@ -1,10 +1,10 @@
 // The C API, as a thin layer over the C++ one.
-#include <exception>
-#include <string>
+#include <atomic>
 #include <vector>
 
+#include "planish/cancel.h"
 #include "planish/program.h"
-#include "planish/runtime.h"
+#include "runtime/c_calls.h"
 
 // NOLINTBEGIN(readability-identifier-naming): the parameters have the C header's names.
 struct planish_program {
@@ -22,39 +22,14 @@ struct planish_context {
   // Kept between runs, so that a warm one allocates nothing.
   std::vector<planish::TensorView> inputs;
   std::vector<planish::TensorView> outputs;
+  std::atomic<bool> isCancelled = false;
 };
 
 namespace planish {
 namespace {
 
-thread_local std::string lastError;
-
-template <class Body>
-planish_status guarded(const Body& body) noexcept {
-  try {
-    body();
-    return PLANISH_OK;
-  } catch (const std::exception& error) {
-    lastError = error.what();
-    return PLANISH_ERROR;
-  }
-}
-
-template <class Pointee>
-Pointee& required(Pointee* pointer, const char* name) {
-  if (pointer == nullptr) fail("the argument '", name, "' is null");
-  return *pointer;
-}
-
-template <class Element>
-std::span<Element> requiredArray(Element* first, size_t count, const char* name) {
-  return count == 0 ? std::span<Element>() : std::span(&required(first, name), count);
-}
-
 TensorView viewOf(const planish_tensor& tensor, Device device) {
-  const std::optional<DType> dtype = dtypeFromNumber(tensor.dtype);
-  if (!dtype) fail("a tensor has the unknown dtype ", tensor.dtype);
-  return {*dtype, requiredArray(tensor.shape, tensor.rank, "shape"), tensor.data,
+  return {requiredDType(tensor.dtype), requiredArray(tensor.shape, tensor.rank, "shape"), tensor.data,
           tensor.on_device != 0 ? device : Device{}};
 }
 
@@ -69,6 +44,21 @@ planish_tensor_spec specAt(const std::vector<TensorSpec>& specs, size_t index, c
   if (index >= specs.size()) fail("there is no ", role, " ", index, ": the model has ", specs.size());
   const TensorSpec& spec = specs[index];
   return {spec.name.c_str(), static_cast<int32_t>(spec.dtype), spec.shape.size(), spec.shape.data()};
+}
+
+// A request to cancel is used up by the run that it stops.
+template <class Body>
+planish_status cancellable(planish_context* context, const Body& body) {
+  return guarded([&] {
+    planish_context& self = required(context, "context");
+    const CancelScope scope(self.isCancelled);
+    try {
+      body(self);
+    } catch (const Cancelled&) {
+      self.isCancelled = false;
+      throw;
+    }
+  });
 }
 
 }  // namespace
@@ -88,6 +78,7 @@ planish_status planish_program_load(const char* path, const planish_load_options
     required(program, "program") = nullptr;
     const planish_load_options given = options != nullptr ? *options : planish_load_options{};
     LoadOptions converted{.threads = given.threads, .verifyWeights = given.skip_weight_checksum == 0};
+    converted.selection.allowFallback = given.allow_fallback;
     if (given.device != nullptr) converted.device = Device::parse(given.device);
     *program = new planish_program{load(&required(path, "path"), converted)};
   });
@@ -164,8 +155,7 @@ planish_status planish_state_reset(planish_state* state) {
 planish_status planish_context_describe_outputs(planish_context* context, const planish_tensor* inputs,
                                                 size_t input_count, planish_tensor* outputs,
                                                 size_t output_count) {
-  return guarded([&] {
-    planish_context& self = required(context, "context");
+  return cancellable(context, [&](planish_context& self) {
     const std::vector<Shape>& shapes = self.context.outputShapes(
         viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs), self.state.get());
     if (output_count != shapes.size())
@@ -180,11 +170,41 @@ planish_status planish_context_describe_outputs(planish_context* context, const 
 
 planish_status planish_context_run(planish_context* context, const planish_tensor* inputs, size_t input_count,
                                    const planish_tensor* outputs, size_t output_count) {
-  return guarded([&] {
-    planish_context& self = required(context, "context");
+  return cancellable(context, [&](planish_context& self) {
     self.context.run(viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs),
                      viewAll(requiredArray(outputs, output_count, "outputs"), self.program, self.outputs),
                      self.state.get());
+  });
+}
+
+planish_status planish_context_start(planish_context* context, const planish_tensor* inputs,
+                                     size_t input_count, const planish_tensor* outputs, size_t output_count,
+                                     void* stream) {
+  return cancellable(context, [&](planish_context& self) {
+    if (self.state) fail("a run that updates a state cannot be started on a stream");
+    self.context.start(viewAll(requiredArray(inputs, input_count, "inputs"), self.program, self.inputs),
+                       viewAll(requiredArray(outputs, output_count, "outputs"), self.program, self.outputs),
+                       stream);
+  });
+}
+
+planish_status planish_context_synchronize(planish_context* context) {
+  return guarded([&] { required(context, "context").context.synchronize(); });
+}
+
+void planish_context_cancel(planish_context* context) {
+  if (context != nullptr) context->isCancelled = true;
+}
+
+planish_status planish_program_estimate_memory(const planish_program* program, const planish_tensor* inputs,
+                                               size_t input_count, int64_t* bytes) {
+  return guarded([&] {
+    std::vector<Shape> shapes;
+    for (const planish_tensor& input : requiredArray(inputs, input_count, "inputs")) {
+      const auto shape = requiredArray(input.shape, input.rank, "shape");
+      shapes.emplace_back(shape.begin(), shape.end());
+    }
+    required(bytes, "bytes") = required(program, "program").program.estimateMemory(shapes).totalBytes();
   });
 }
 // NOLINTEND(readability-identifier-naming)

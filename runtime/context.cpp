@@ -88,6 +88,10 @@ const std::vector<Shape>& Context::Impl::outputShapes(std::span<const TensorView
   return flow_.sizes().outputShapes();
 }
 
+Device Context::Impl::placeOfOutputs(std::span<const TensorView> inputs) const {
+  return std::ranges::all_of(inputs, &Device::isHost, &TensorView::device) ? Device{} : program_.device;
+}
+
 std::vector<Tensor> Context::Impl::allocateOutputs(Device device) const {
   const std::vector<Shape>& shapes = flow_.sizes().outputShapes();
   std::vector<Tensor> outputs;
@@ -97,11 +101,51 @@ std::vector<Tensor> Context::Impl::allocateOutputs(Device device) const {
   return outputs;
 }
 
+template <class Body>
+void Context::Impl::onChosenDevice(const Arguments& arguments, bool isTracked, const Body& body) {
+  if (!program_.selector) return body(*this);
+  flow_.begin(arguments.inputs, nullptr);
+  Work work = flow_.work();
+  if (!flow_.hasOneBlock()) work.bytes += static_cast<double>(program_.weightBytes);
+  Device place;
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    if (arguments[index].device.isHost())
+      work.hostBytes += static_cast<double>(arguments[index].bytes());
+    else
+      place = arguments[index].device;
+  }
+  if (arguments.outputs.empty() && place.isHost()) work.hostBytes += static_cast<double>(outputBytes());
+
+  const Selector::Turn turn = program_.selector->choose(work, place);
+  const double seconds =
+      secondsTaken([&] { &turn.program == &program_ ? body(*this) : body(*turn.program.borrowContext()); });
+  if (isTracked) program_.selector->record(turn, seconds);
+}
+
+int64_t Context::Impl::outputBytes() const {
+  int64_t bytes = 0;
+  for (size_t index = 0; flow_.hasOneBlock() && index < program_.artifact.outputs().size(); ++index)
+    bytes += static_cast<int64_t>(
+        TensorView{program_.artifact.outputs()[index].dtype, flow_.sizes().outputShapes()[index]}.bytes());
+  return bytes;
+}
+
+MemoryEstimate Context::Impl::estimateMemory(std::span<const TensorView> inputs) {
+  flow_.begin(inputs, nullptr);
+  return {program_.weightBytes, flow_.workingBytes(0), outputBytes(),
+          flow_.hasOneBlock() && program_.artifact.program().states.empty()};
+}
+
 std::vector<Tensor> Context::Impl::run(std::span<const TensorView> inputs, State* state) {
+  std::vector<Tensor> outputs;
+  onChosenDevice({inputs, {}}, true, [&](Impl& chosen) { outputs = chosen.runHere(inputs, state); });
+  return outputs;
+}
+
+std::vector<Tensor> Context::Impl::runHere(std::span<const TensorView> inputs, State* state) {
   const StateInUse used(program_, state);
-  const bool onHost = std::ranges::all_of(inputs, &Device::isHost, &TensorView::device);
   prepare(inputs, used);
-  std::vector<Tensor> outputs = allocateOutputs(onHost ? Device{} : program_.device);
+  std::vector<Tensor> outputs = allocateOutputs(placeOfOutputs(inputs));
   viewAll(outputs, outputViews_);
   flow_.finish({inputs, outputViews_});
   used.commit();
@@ -130,9 +174,35 @@ void Context::Impl::checkDisjoint(const Arguments& arguments) const {
 }
 
 void Context::Impl::runInto(const Arguments& arguments, State* state) {
-  const StateInUse used(program_, state);
-  execute(arguments, used);
-  used.commit();
+  onChosenDevice(arguments, true, [&](Impl& chosen) {
+    const StateInUse used(chosen.program_, state);
+    chosen.execute(arguments, used);
+    used.commit();
+  });
+}
+
+bool Context::Impl::isQueued(void* stream) const {
+  if (program_.selector) fail("a stream belongs to one device, so a program on \"auto\" cannot use one");
+  if (flow_.hasOneBlock() && program_.artifact.program().states.empty()) return true;
+  driverFor(program_.device).synchronize(stream);
+  return false;
+}
+
+void Context::Impl::start(const Arguments& arguments, void* stream) {
+  if (!isQueued(stream)) return runInto(arguments, nullptr);
+  prepare(arguments.inputs, StateInUse(program_, nullptr));
+  checkOutputs(arguments.outputs);
+  checkDisjoint(arguments);
+  flow_.start(arguments, stream);
+}
+
+std::vector<Tensor> Context::Impl::start(std::span<const TensorView> inputs, void* stream) {
+  if (!isQueued(stream)) return run(inputs, nullptr);
+  prepare(inputs, StateInUse(program_, nullptr));
+  std::vector<Tensor> outputs = allocateOutputs(placeOfOutputs(inputs));
+  viewAll(outputs, outputViews_);
+  flow_.start({inputs, outputViews_}, stream);
+  return outputs;
 }
 
 void Context::Impl::execute(const Arguments& arguments, const StateInUse& state) {
@@ -157,6 +227,18 @@ void Context::Impl::checkOutputs(std::span<const TensorView> outputs) const {
 }
 
 double Context::Impl::time(std::span<const TensorView> inputs, int runs, State* state) {
+  double seconds = 0;
+  onChosenDevice({inputs, {}}, false, [&](Impl& chosen) { seconds = chosen.timeHere(inputs, runs, state); });
+  return seconds;
+}
+
+std::vector<StepProfile> Context::Impl::profile(std::span<const TensorView> inputs, int runs, State* state) {
+  std::vector<StepProfile> steps;
+  onChosenDevice({inputs, {}}, false, [&](Impl& chosen) { steps = chosen.profileHere(inputs, runs, state); });
+  return steps;
+}
+
+double Context::Impl::timeHere(std::span<const TensorView> inputs, int runs, State* state) {
   const StateInUse used(program_, state);
   const ResidentArguments resident(*this, inputs, runs, used);
   if (flow_.hasOneBlock()) {
@@ -171,7 +253,8 @@ double Context::Impl::time(std::span<const TensorView> inputs, int runs, State* 
 }
 
 // A block that runs many times is timed once, and counted each time.
-std::vector<StepProfile> Context::Impl::profile(std::span<const TensorView> inputs, int runs, State* state) {
+std::vector<StepProfile> Context::Impl::profileHere(std::span<const TensorView> inputs, int runs,
+                                                    State* state) {
   const StateInUse used(program_, state);
   const ResidentArguments resident(*this, inputs, runs, used);
   std::map<size_t, std::pair<int64_t, std::vector<StepProfile>>> blocks;
@@ -226,5 +309,11 @@ std::vector<Tensor> Context::run(std::span<const TensorView> inputs, State* stat
 void Context::run(std::span<const TensorView> inputs, std::span<const TensorView> outputs, State* state) {
   impl_->runInto({inputs, outputs}, state);
 }
+
+void Context::start(std::span<const TensorView> inputs, std::span<const TensorView> outputs, void* stream) {
+  impl_->start({inputs, outputs}, stream);
+}
+
+void Context::synchronize() { impl_->synchronize(); }
 
 }  // namespace planish

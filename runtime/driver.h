@@ -36,6 +36,10 @@ class Runner {
   // Waits for the end, and returns the kernels' status word.
   virtual uint32_t run(const Arguments& arguments) = 0;
 
+  // Queues a run on the caller's stream, unless it cannot. `wait` then follows, and returns the status word.
+  virtual bool start(const Arguments& /*arguments*/, void* /*stream*/) { return false; }
+  virtual uint32_t wait() { return 0; }
+
   // These follow a `run` with the same arguments, all on the device. They return median seconds: of a whole
   // run, and of each step that is not skipped.
   virtual double timeRun(const Arguments& arguments, int runs) = 0;
@@ -48,6 +52,8 @@ class LoadedExecutable {
   virtual ~LoadedExecutable() = default;
   // One for each block. They take turns.
   virtual std::vector<std::unique_ptr<Runner>> makeRunners() const = 0;
+  // How many times a runner holds its routine's scratch memory.
+  virtual size_t scratchCopies() const { return 1; }
 };
 
 // One device. Any thread may use it.
@@ -58,6 +64,10 @@ class Driver {
   virtual std::shared_ptr<void> allocate(size_t bytes) = 0;
   // Either side may be on the host. Waits for the end.
   virtual void copy(void* destination, const void* source, size_t bytes) = 0;
+  // Waits for the work on one of the caller's streams.
+  virtual void synchronize(void* stream) {
+    if (stream != nullptr) fail("a stream was given, but the program's device has none");
+  }
   // What all processes have left of its memory, if the device tells.
   virtual std::optional<int64_t> freeBytes() const { return std::nullopt; }
 

@@ -11,6 +11,7 @@
 #include "runtime/artifact.h"
 #include "runtime/driver.h"
 #include "runtime/flow.h"
+#include "runtime/selector.h"
 
 namespace planish {
 
@@ -21,7 +22,11 @@ class Context::Impl {
   const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs, State* state);
   std::vector<Tensor> run(std::span<const TensorView> inputs, State* state);
   void runInto(const Arguments& arguments, State* state);
+  void start(const Arguments& arguments, void* stream);
+  std::vector<Tensor> start(std::span<const TensorView> inputs, void* stream);
+  void synchronize() { flow_.wait(); }
 
+  MemoryEstimate estimateMemory(std::span<const TensorView> inputs);
   double time(std::span<const TensorView> inputs, int runs, State* state);
   std::vector<StepProfile> profile(std::span<const TensorView> inputs, int runs, State* state);
 
@@ -29,9 +34,21 @@ class Context::Impl {
   class ResidentArguments;
   class StateInUse;
 
+  // Calls `body` with this context, or with one on the device that the program's selector chooses.
+  template <class Body>
+  void onChosenDevice(const Arguments& arguments, bool isTracked, const Body& body);
+  // Whether the run can be queued. If not, the work on `stream` has ended.
+  bool isQueued(void* stream) const;
+  double timeHere(std::span<const TensorView> inputs, int runs, State* state);
+  std::vector<StepProfile> profileHere(std::span<const TensorView> inputs, int runs, State* state);
+  std::vector<Tensor> runHere(std::span<const TensorView> inputs, State* state);
+
   // Runs up to the last block.
   void prepare(std::span<const TensorView> inputs, const StateInUse& state);
   void execute(const Arguments& arguments, const StateInUse& state);
+  // 0 while their shapes are not known.
+  int64_t outputBytes() const;
+  Device placeOfOutputs(std::span<const TensorView> inputs) const;
   std::vector<Tensor> allocateOutputs(Device device) const;
   void checkMemory(const char* role, const TensorSpec& spec, const TensorView& tensor) const;
   void checkOutputs(std::span<const TensorView> outputs) const;
@@ -71,7 +88,7 @@ class ContextPool {
 
 class Program::Impl : public std::enable_shared_from_this<Program::Impl> {
  public:
-  Impl(MappedFile file, const LoadOptions& options);
+  Impl(std::shared_ptr<const Artifact> artifact, Device device, const LoadOptions& options);
 
   struct GiveBack {
     ContextPool* pool;
@@ -79,13 +96,27 @@ class Program::Impl : public std::enable_shared_from_this<Program::Impl> {
   };
   std::unique_ptr<Context::Impl, GiveBack> borrowContext();
 
-  const Artifact artifact;
+  const std::shared_ptr<const Artifact> sharedArtifact;
+  const Artifact& artifact;
   const Device device;
   const format::ExecutableT& executable;
-  const std::unique_ptr<const LoadedExecutable> loaded;
+  const int64_t weightBytes;
+  std::unique_ptr<const LoadedExecutable> loaded;
+  Selection selection;
+  // Only if each run chooses its device.
+  std::unique_ptr<Selector> selector;
 
  private:
+  MemoryCharge weights_;
   ContextPool idle_;
 };
+
+// The first that the device can run. Fails with the reasons if there is none.
+const format::ExecutableT& chooseExecutable(const Artifact& artifact, Device device);
+
+void checkOptions(const LoadOptions& options);
+// `candidates` are for options that leave a choice of device, if the caller has them already.
+Program load(const std::shared_ptr<const Artifact>& artifact, const LoadOptions& options,
+             std::optional<Candidates> candidates = std::nullopt);
 
 }  // namespace planish

@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include "planish/cancel.h"
+#include "runtime/launch_plan.h"
+#include "runtime/log.h"
+
 namespace planish {
 
 using format::Role;
@@ -13,11 +17,23 @@ Flow::Flow(const Artifact& artifact, const format::ExecutableT& executable, cons
       device_(device),
       driver_(driverFor(device)),
       sizes_(artifact),
+      scratchCopies_(loaded.scratchCopies()),
       runners_(loaded.makeRunners()),
       fitted_(runners_.size()),
-      variables_(program_.variable_count) {}
+      variables_(program_.variable_count) {
+  while (charges_.size() < runners_.size()) charges_.emplace_back(device);
+}
+
+Flow::~Flow() {
+  try {
+    wait();
+  } catch (const Error& error) {
+    log(LogLevel::info, "a run that nobody waited for failed: ", error.what());
+  }
+}
 
 void Flow::begin(std::span<const TensorView> inputs, State::Impl* state) {
+  wait();
   state_ = state;
   if (state != nullptr) state->forgetUpdates();
   sizes_.bind(inputs, state);
@@ -25,11 +41,12 @@ void Flow::begin(std::span<const TensorView> inputs, State::Impl* state) {
 
 void Flow::advance(std::span<const TensorView> inputs, const Observer& observer) {
   for (size_t block = 0; block + 1 != runners_.size();) {
+    CancelScope::throwIfCancelled();
     runBlock(block, {inputs, {}}, observer);
     for (const format::SizeRead& read : program_.blocks[block]->reads) {
       const std::span<int64_t> symbols = sizes_.symbols().subspan(read.first_symbol(), read.count());
       Storage& storage = variables_[read.variable()].current;
-      storage.reserve(driver_, 0, symbols.size_bytes());
+      storage.reserve(device_, 0, symbols.size_bytes());
       driver_.copy(symbols.data(), storage.memory.get(), symbols.size_bytes());
     }
     block = sizes_.leave(block, inputs);
@@ -46,12 +63,12 @@ TensorView Flow::viewOf(const format::Argument& argument, const Arguments& argum
   const auto kept = static_cast<size_t>(sizes_.slots()[argument.kept()]);
   // What has grown once will grow again.
   if (const size_t bytes = kept + view.bytes(); !storage.memory || bytes > storage.bytes)
-    storage.reserve(driver_, kept, bytes + storage.bytes / 2);
+    storage.reserve(device_, kept, bytes + storage.bytes / 2);
   view.data = static_cast<std::byte*>(storage.memory.get()) + kept;
   return view;
 }
 
-void Flow::runBlock(size_t block, const Arguments& arguments, const Observer& observer) {
+Arguments Flow::enter(size_t block, const Arguments& arguments) {
   const std::vector<format::Argument>& wanted = program_.blocks[block]->arguments;
   for (const format::StateUpdate& update : program_.blocks[block]->state_updates)
     state_->expect(update, sizes_.slots()[update.length()]);
@@ -62,24 +79,72 @@ void Flow::runBlock(size_t block, const Arguments& arguments, const Observer& ob
     views_[index] = viewOf(wanted[index], arguments);
     reads += wanted[index].role() == Role::Input || wanted[index].role() == Role::Read ? 1 : 0;
   }
+  const Arguments own{std::span(views_).first(reads), std::span(views_).subspan(reads)};
+  if (!executable_.routines[block]->steps.empty()) fit(block, own);
+  return own;
+}
 
-  if (!executable_.routines[block]->steps.empty()) {
-    Runner& runner = *runners_[block];
-    std::optional<std::vector<int64_t>>& fitted = fitted_[block];
-    if (!fitted || !std::ranges::equal(*fitted, sizes_.symbols())) {
-      // A resize that fails leaves the runner fit for nothing.
-      std::vector<int64_t> symbols = std::exchange(fitted, std::nullopt).value_or(std::vector<int64_t>());
-      runner.resize(sizes_.slots());
-      symbols.assign(sizes_.symbols().begin(), sizes_.symbols().end());
-      fitted = std::move(symbols);
-    }
-    const Arguments own{std::span(views_).first(reads), std::span(views_).subspan(reads)};
-    if (const uint32_t status = runner.run(own); status != 0)
-      fail(status <= executable_.faults.size() ? executable_.faults[status - 1]
-                                               : toText("a kernel reported the unknown fault ", status));
-    if (observer) observer(block, runner, own);
+void Flow::fit(size_t block, const Arguments& own) {
+  std::optional<std::vector<int64_t>>& fitted = fitted_[block];
+  const auto resize = [&] {
+    if (fitted && std::ranges::equal(*fitted, sizes_.symbols())) return;
+    // A resize that fails leaves the runner fit for nothing.
+    std::vector<int64_t> symbols = std::exchange(fitted, std::nullopt).value_or(std::vector<int64_t>());
+    runners_[block]->resize(sizes_.slots());
+    symbols.assign(sizes_.symbols().begin(), sizes_.symbols().end());
+    fitted = std::move(symbols);
+  };
+  int64_t bytes = workingBytes(block);
+  // A device holds a copy of each tensor that is on the host.
+  for (size_t index = 0; !device_.isHost() && index < own.size(); ++index)
+    if (own[index].device.isHost()) bytes += static_cast<int64_t>(own[index].bytes());
+  charges_[block].growTo(bytes, resize);
+}
+
+int64_t Flow::workingBytes(size_t block) const {
+  const format::RoutineT& routine = *executable_.routines[block];
+  int64_t bytes = 0;
+  if (__builtin_mul_overflow(sizes_.slots()[routine.scratch_bytes], scratchCopies_, &bytes) ||
+      __builtin_add_overflow(bytes, sizes_.slots()[routine.arena_bytes], &bytes))
+    fail("the inputs are too large, so that the working memory's size overflows");
+  return bytes;
+}
+
+Work Flow::work() const {
+  Work work;
+  for (const auto& step : executable_.routines[0]->steps) {
+    if (isSkipped(*step, sizes_.slots())) continue;
+    work.flops += static_cast<double>(sizes_.slots()[step->flops]);
+    work.bytes += static_cast<double>(sizes_.slots()[step->bytes]);
+    ++work.steps;
   }
-  for (const format::Argument& argument : wanted)
+  return work;
+}
+
+void Flow::check(uint32_t status) const {
+  if (status != 0)
+    fail(status <= executable_.faults.size() ? executable_.faults[status - 1]
+                                             : toText("a kernel reported the unknown fault ", status));
+}
+
+void Flow::start(const Arguments& arguments, void* stream) {
+  isStarted_ = !executable_.routines[0]->steps.empty() && runners_[0]->start(enter(0, arguments), stream);
+  if (isStarted_) return;
+  driver_.synchronize(stream);
+  finish(arguments);
+}
+
+void Flow::wait() {
+  if (std::exchange(isStarted_, false)) check(runners_[0]->wait());
+}
+
+void Flow::runBlock(size_t block, const Arguments& arguments, const Observer& observer) {
+  const Arguments own = enter(block, arguments);
+  if (!executable_.routines[block]->steps.empty()) {
+    check(runners_[block]->run(own));
+    if (observer) observer(block, *runners_[block], own);
+  }
+  for (const format::Argument& argument : program_.blocks[block]->arguments)
     if (argument.role() == Role::Replace && !isState(argument.index()))
       std::swap(variables_[argument.index()].current, variables_[argument.index()].spare);
 }

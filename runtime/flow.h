@@ -9,6 +9,7 @@
 #include "runtime/driver.h"
 #include "runtime/sizes.h"
 #include "runtime/state.h"
+#include "runtime/time_model.h"
 
 namespace planish {
 
@@ -18,6 +19,8 @@ class Flow {
   using Observer = std::function<void(size_t block, Runner&, const Arguments&)>;
   Flow(const Artifact& artifact, const format::ExecutableT& executable, const LoadedExecutable& loaded,
        Device device);
+  Flow(Flow&&) = delete;
+  ~Flow();
 
   // Checks the inputs, and works out the first block's sizes. A program with states needs `state`, whose
   // updates the caller commits.
@@ -28,11 +31,23 @@ class Flow {
     runBlock(runners_.size() - 1, arguments, observer);
   }
 
+  // For a program of one block: like `finish`, but on the caller's stream, and `wait` follows.
+  void start(const Arguments& arguments, void* stream);
+  void wait();
+
+  // Of the first block, after `begin`.
+  Work work() const;
+  int64_t workingBytes(size_t block) const;
+
   bool hasOneBlock() const { return runners_.size() == 1; }
   const Sizes& sizes() const { return sizes_; }
 
  private:
   void runBlock(size_t block, const Arguments& arguments, const Observer& observer);
+  // Returns the block's own arguments, with its runner fitted to them.
+  Arguments enter(size_t block, const Arguments& arguments);
+  void fit(size_t block, const Arguments& own);
+  void check(uint32_t status) const;
   TensorView viewOf(const format::Argument& argument, const Arguments& arguments);
   bool isState(size_t variable) const { return variable < program_.states.size(); }
 
@@ -42,7 +57,10 @@ class Flow {
   Driver& driver_;
   Sizes sizes_;
   State::Impl* state_ = nullptr;
+  size_t scratchCopies_;
+  std::vector<MemoryCharge> charges_;
   std::vector<std::unique_ptr<Runner>> runners_;
+  bool isStarted_ = false;
   // The symbols that each runner was last resized for.
   std::vector<std::optional<std::vector<int64_t>>> fitted_;
   std::vector<Variable> variables_;

@@ -32,13 +32,8 @@ ArtifactInfo inspect(const std::filesystem::path& artifact) {
 std::vector<PlannedMemory> plannedMemory(const std::filesystem::path& artifact,
                                          std::span<const Shape> inputShapes) {
   const Artifact opened{MappedFile(artifact)};
-  std::vector<TensorView> inputs(inputShapes.size());
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    inputs[index].shape = inputShapes[index];
-    if (index < opened.inputs().size()) inputs[index].dtype = opened.inputs()[index].dtype;
-  }
   Sizes sizes(opened);
-  sizes.bind(inputs);
+  sizes.bind(viewsOfShapes(opened.inputs(), inputShapes));
   std::vector<PlannedMemory> plans;
   for (const auto& executable : opened.program().executables)
     plans.push_back({sizes.slots()[executable->routines[0]->arena_bytes],

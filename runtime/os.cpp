@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <link.h>
 #include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
@@ -24,6 +25,9 @@
 
 #include "planish/error.h"
 
+// The linker's name for the start of this library.
+extern "C" [[gnu::visibility("hidden")]] const ElfW(Ehdr) __ehdr_start;  // NOLINT
+
 namespace planish {
 namespace {
 
@@ -43,6 +47,10 @@ struct stat statusOf(const File& file) {
   return status;
 }
 
+bool isUsersAlone(const struct stat& status) {
+  return status.st_uid == geteuid() && (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+}
+
 std::string descriptorPath(const File& file) { return toText("/proc/self/fd/", file.descriptor()); }
 
 // Follows links, and refuses to rename over what is not a plain file, such as /dev/null.
@@ -56,11 +64,10 @@ fs::path replaceablePath(const fs::path& path) {
   return resolved;
 }
 
-File createTemporary(const fs::path& temporary, const std::string& name) {
+File createTemporary(const fs::path& temporary, const std::string& name, mode_t mode) {
   // A nameless file leaves nothing behind when the process is killed, but not every file system has them.
-  int descriptor = open(temporary.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, kNewFileMode);
-  if (descriptor < 0)
-    descriptor = open(temporary.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, kNewFileMode);
+  int descriptor = open(temporary.parent_path().c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+  if (descriptor < 0) descriptor = open(temporary.c_str(), O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
   if (descriptor < 0) failWithErrno("write", name);
   return {descriptor, name};
 }
@@ -143,6 +150,8 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+bool File::isPrivate() const { return isUsersAlone(statusOf(*this)); }
+
 void File::writeAt(uint64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
@@ -153,15 +162,16 @@ void File::writeAt(uint64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
-ReplacementFile::ReplacementFile(const fs::path& path)
-    : path_(replaceablePath(path)),
+ReplacementFile::ReplacementFile(const fs::path& path, bool isPrivate)
+    : isPrivate_(isPrivate),
+      path_(isPrivate ? path : replaceablePath(path)),
       temporary_(path_.parent_path() / toText(".planish-", std::random_device()(), ".tmp")),
-      file_(createTemporary(temporary_, path.string())) {}
+      file_(createTemporary(temporary_, path.string(), isPrivate ? S_IRUSR | S_IWUSR : kNewFileMode)) {}
 
 ReplacementFile::~ReplacementFile() { unlink(temporary_.c_str()); }
 
 void ReplacementFile::commit() {
-  if (struct stat old{}; stat(path_.c_str(), &old) == 0)
+  if (struct stat old{}; !isPrivate_ && stat(path_.c_str(), &old) == 0)
     fchmod(file_.descriptor(), old.st_mode & ACCESSPERMS);
   const bool named = access(temporary_.c_str(), F_OK) == 0;
   if (!named &&
@@ -174,6 +184,16 @@ void writeFileAtomically(const fs::path& path, std::span<const std::byte> bytes)
   ReplacementFile replacement(path);
   replacement.file().writeAt(0, bytes);
   replacement.commit();
+}
+
+void makePrivateFolder(const fs::path& path) {
+  std::error_code reportedBelow;
+  fs::create_directories(path.parent_path(), reportedBelow);
+  struct stat status{};
+  if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(path.c_str(), &status) != 0)
+    failWithErrno("make the folder", path.string());
+  if (!S_ISDIR(status.st_mode) || !isUsersAlone(status))
+    fail("'", path.string(), "' is not a folder of this user's alone");
 }
 
 void Unmap::operator()(std::byte* start) const { munmap(start, bytes); }
@@ -226,6 +246,24 @@ void* LoadedCode::symbol(const std::string& name) const {
   void* address = library_.find(name);
   if (address == nullptr) fail("the generated code has no kernel '", name, "'");
   return address;
+}
+
+std::string buildIdentifier() {
+  const auto* image = reinterpret_cast<const char*>(&__ehdr_start);
+  for (const ElfW(Phdr) & segment :
+       std::span(reinterpret_cast<const ElfW(Phdr)*>(image + __ehdr_start.e_phoff), __ehdr_start.e_phnum)) {
+    if (segment.p_type != PT_NOTE) continue;
+    const auto padded = [&](size_t bytes) {
+      return (bytes + segment.p_align - 1) / segment.p_align * segment.p_align;
+    };
+    for (size_t offset = segment.p_vaddr; offset < segment.p_vaddr + segment.p_memsz;) {
+      const auto& note = *reinterpret_cast<const ElfW(Nhdr)*>(image + offset);
+      const size_t content = padded(offset + sizeof note + note.n_namesz);
+      if (note.n_type == NT_GNU_BUILD_ID) return {image + content, note.n_descsz};
+      offset = padded(content + note.n_descsz);
+    }
+  }
+  fail("the library was linked without --build-id");
 }
 
 int usableProcessorCount() {

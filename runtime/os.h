@@ -25,6 +25,8 @@ class File {
 
   int descriptor() const { return descriptor_; }
   const std::string& name() const { return name_; }
+  // Whether it is this user's, and closed to all others.
+  bool isPrivate() const;
   void writeAt(uint64_t offset, std::span<const std::byte> bytes) const;
 
  private:
@@ -35,7 +37,7 @@ class File {
 // A new file that takes the place of `path` on `commit`, and otherwise vanishes.
 class ReplacementFile {
  public:
-  explicit ReplacementFile(const std::filesystem::path& path);
+  explicit ReplacementFile(const std::filesystem::path& path, bool isPrivate = false);
   ReplacementFile(ReplacementFile&&) = delete;
   ~ReplacementFile();
 
@@ -43,12 +45,16 @@ class ReplacementFile {
   void commit();
 
  private:
+  bool isPrivate_;
   std::filesystem::path path_;
   std::filesystem::path temporary_;
   File file_;
 };
 
 void writeFileAtomically(const std::filesystem::path& path, std::span<const std::byte> bytes);
+
+// Makes it if it is absent. Fails unless it is this user's, and closed to all others.
+void makePrivateFolder(const std::filesystem::path& path);
 
 struct Unmap {
   size_t bytes;
@@ -109,6 +115,9 @@ class LoadedCode {
   File file_;
   SharedLibrary library_;
 };
+
+// What the linker derived from the content of the library that holds this function.
+std::string buildIdentifier();
 
 // The processors that this process may keep busy, given its affinity and its cgroup's quota.
 int usableProcessorCount();

@@ -1,6 +1,8 @@
 #include "planish/program.h"
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "planish/text.h"
 #include "runtime/artifact_layout.h"
@@ -16,6 +18,20 @@ Device defaultDevice(const Artifact& artifact) {
   return {static_cast<DeviceKind>(artifact.program().executables.front()->device)};
 }
 
+int64_t weightBytesOf(const Artifact& artifact, const format::ExecutableT& executable) {
+  std::set<uint32_t> used;
+  for (const auto& routine : executable.routines)
+    for (const auto& step : routine->steps)
+      for (const format::Buffer& buffer : step->buffers)
+        if (buffer.space() == format::Space::Constant) used.insert(buffer.index());
+  int64_t bytes = 0;
+  for (const uint32_t index : used)
+    bytes += static_cast<int64_t>(artifact.program().constants[index].bytes());
+  return bytes;
+}
+
+}  // namespace
+
 const format::ExecutableT& chooseExecutable(const Artifact& artifact, Device device) {
   const Driver& driver = driverFor(device);
   std::string reasons;
@@ -28,26 +44,20 @@ const format::ExecutableT& chooseExecutable(const Artifact& artifact, Device dev
        "Choose another device, or compile the model for this one");
 }
 
-std::unique_ptr<LoadedExecutable> loadExecutable(const Artifact& artifact,
-                                                 const format::ExecutableT& executable, Device device,
-                                                 const LoadOptions& options) {
-  if (options.threads < 0 || options.threads > kMaxThreads)
-    fail("the number of threads must be from 1 to ", kMaxThreads, ", or 0 for the default, not ",
-         options.threads);
-  if (options.verifyWeights) artifact.verifyWeights();
-  log(LogLevel::info, "loading target ", executable.target, " on ", device.name());
-  return driverFor(device).load(artifact, executable, options);
-}
-
-}  // namespace
-
 std::string TensorSpec::typeText() const { return toText(dtype, " [", joined(axisNames), "]"); }
 
-Program::Impl::Impl(MappedFile file, const LoadOptions& options)
-    : artifact(std::move(file)),
-      device(options.device.value_or(defaultDevice(artifact))),
-      executable(chooseExecutable(artifact, device)),
-      loaded(loadExecutable(artifact, executable, device, options)) {}
+Program::Impl::Impl(std::shared_ptr<const Artifact> artifact, Device device, const LoadOptions& options)
+    : sharedArtifact(std::move(artifact)),
+      artifact(*sharedArtifact),
+      device(device),
+      executable(chooseExecutable(*sharedArtifact, device)),
+      weightBytes(weightBytesOf(*sharedArtifact, executable)),
+      selection{device, options.device ? "it was asked for" : "it is the default", {{device}}},
+      weights_(device) {
+  log(LogLevel::info, "loading target ", executable.target, " on ", device);
+  weights_.growTo(weightBytes,
+                  [&] { loaded = driverFor(device).load(*sharedArtifact, executable, options); });
+}
 
 std::unique_ptr<Context::Impl, Program::Impl::GiveBack> Program::Impl::borrowContext() {
   Context::Impl* context = idle_.take();
@@ -56,8 +66,13 @@ std::unique_ptr<Context::Impl, Program::Impl::GiveBack> Program::Impl::borrowCon
 
 const std::vector<TensorSpec>& Program::inputs() const { return impl_->artifact.inputs(); }
 const std::vector<TensorSpec>& Program::outputs() const { return impl_->artifact.outputs(); }
-Device Program::device() const { return impl_->device; }
-const std::string& Program::target() const { return impl_->executable.target; }
+Device Program::device() const { return impl_->selector ? Device{DeviceKind::automatic} : impl_->device; }
+Selection Program::selection() const {
+  return impl_->selector ? impl_->selector->report() : impl_->selection;
+}
+const std::string& Program::target() const {
+  return (impl_->selector ? impl_->selector->latest() : *impl_).executable.target;
+}
 
 std::vector<TensorView> Program::order(const Feeds& feeds) const {
   for (const auto& [name, tensor] : feeds) inputIndex(inputs(), name);
@@ -75,6 +90,47 @@ std::vector<Tensor> Program::run(const Feeds& feeds, State* state) const { retur
 
 std::vector<Tensor> Program::run(std::span<const TensorView> inputs, State* state) const {
   return impl_->borrowContext()->run(inputs, state);
+}
+
+struct AsyncRun::Impl {
+  std::shared_ptr<Program::Impl> program;
+  Feeds feeds;
+  std::vector<Tensor> outputs;
+  std::mutex mutex;
+  std::unique_ptr<Context::Impl, Program::Impl::GiveBack> context;
+  std::string failure;
+
+  ~Impl() { finish(); }
+
+  void finish() {
+    const std::scoped_lock lock(mutex);
+    try {
+      if (context) context->synchronize();
+    } catch (const Error& error) {
+      failure = error.what();
+    }
+    context.reset();
+  }
+};
+
+const std::vector<Tensor>& AsyncRun::outputs() const { return impl_->outputs; }
+
+void AsyncRun::synchronize() const {
+  impl_->finish();
+  if (!impl_->failure.empty()) fail(impl_->failure);
+}
+
+AsyncRun Program::runAsync(const Feeds& feeds, void* stream) const {
+  auto run = std::make_shared<AsyncRun::Impl>();
+  run->program = impl_;
+  run->feeds = feeds;
+  run->context = impl_->borrowContext();
+  run->outputs = run->context->start(order(run->feeds), stream);
+  return AsyncRun(std::move(run));
+}
+
+MemoryEstimate Program::estimateMemory(std::span<const Shape> inputShapes) const {
+  return impl_->borrowContext()->estimateMemory(viewsOfShapes(inputs(), inputShapes));
 }
 
 double Program::time(const Feeds& feeds, int runs, State* state) const {
@@ -98,8 +154,27 @@ size_t inputIndex(const std::vector<TensorSpec>& inputs, std::string_view name) 
   return found - inputs.begin();
 }
 
+void checkOptions(const LoadOptions& options) {
+  if (options.threads < 0 || options.threads > kMaxThreads)
+    fail("the number of threads must be from 1 to ", kMaxThreads, ", or 0 for the default, not ",
+         options.threads);
+}
+
+Program load(const std::shared_ptr<const Artifact>& artifact, const LoadOptions& options,
+             std::optional<Candidates> candidates) {
+  if (!leavesChoice(options))
+    return Program(std::make_shared<Program::Impl>(
+        artifact, options.device.value_or(defaultDevice(*artifact)), options));
+  if (!candidates) candidates = candidatesFor(options);
+  if (std::optional<Program> program = openOnFirstOf(*candidates, artifact, options)) return *program;
+  failWithoutCandidate(*candidates);
+}
+
 Program load(const std::filesystem::path& artifact, const LoadOptions& options) {
-  return Program(std::make_shared<Program::Impl>(MappedFile(artifact), options));
+  checkOptions(options);
+  const auto opened = std::make_shared<const Artifact>(MappedFile(artifact));
+  if (options.verifyWeights) opened->verifyWeights();
+  return load(opened, options);
 }
 
 }  // namespace planish

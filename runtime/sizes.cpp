@@ -52,6 +52,15 @@ std::string formatMessage(const format::CheckT& check, std::span<const int64_t> 
 
 }  // namespace
 
+std::vector<TensorView> viewsOfShapes(const std::vector<TensorSpec>& specs, std::span<const Shape> shapes) {
+  std::vector<TensorView> views(shapes.size());
+  for (size_t index = 0; index < views.size(); ++index) {
+    views[index].shape = shapes[index];
+    if (index < specs.size()) views[index].dtype = specs[index].dtype;
+  }
+  return views;
+}
+
 Sizes::Sizes(const Artifact& artifact)
     : artifact_(artifact),
       slots_(artifact.program().sizes.size()),

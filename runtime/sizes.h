@@ -10,6 +10,9 @@
 
 namespace planish {
 
+// Inputs that have shapes but no elements.
+std::vector<TensorView> viewsOfShapes(const std::vector<TensorSpec>& specs, std::span<const Shape> shapes);
+
 class Sizes {
  public:
   explicit Sizes(const Artifact& artifact);

@@ -24,7 +24,7 @@ State::Impl::Impl(const Impl& other) : Impl(other.program_, other.capacity_, oth
     tensors_[index].length = source.length;
     if (bytes == 0) continue;
     Storage& storage = variable(index).current;
-    storage.reserve(driver_, 0, source.variable.current.bytes);
+    storage.reserve(program_->device, 0, source.variable.current.bytes);
     driver_.copy(storage.memory.get(), source.variable.current.memory.get(), bytes);
   }
 }
@@ -62,7 +62,7 @@ void State::Impl::reset() {
     tensors_[index].length = 0;
     const std::vector<std::byte> zeros(bytesOf(index, 0));
     if (zeros.empty()) continue;
-    variable(index).current.reserve(driver_, 0, zeros.size());
+    variable(index).current.reserve(program_->device, 0, zeros.size());
     driver_.copy(variable(index).current.memory.get(), zeros.data(), zeros.size());
   }
 }
@@ -80,7 +80,7 @@ void State::Impl::expect(const format::StateUpdate& update, int64_t length) {
            " positions, and the capacity is ", capacity_);
     Storage& storage = update.replaces() ? tensor.variable.spare : tensor.variable.current;
     // All at once, so that it never moves.
-    storage.reserve(driver_, update.replaces() ? 0 : bytesOf(index, tensor.length),
+    storage.reserve(program_->device, update.replaces() ? 0 : bytesOf(index, tensor.length),
                     bytesOf(index, capacity_ == INT64_MAX ? length : capacity_));
   }
   tensor.nextLength = length;

@@ -5,6 +5,7 @@
 
 #include "planish/text.h"
 #include "runtime/driver.h"
+#include "runtime/memory.h"
 
 namespace planish {
 namespace {
@@ -46,7 +47,7 @@ size_t TensorView::bytes() const {
 
 Tensor::Tensor(DType dtype, Shape shape, Device device)
     : dtype_(dtype), shape_(std::move(shape)), device_(device) {
-  data_ = driverFor(device).allocate(bytes());
+  data_ = allocateOn(device, bytes());
 }
 
 Tensor Tensor::wrap(DType dtype, Shape shape, const void* data, Device device,
@@ -91,6 +92,10 @@ Tensor Tensor::fromStrided(const TensorView& source, std::span<const int64_t> st
 
 Tensor Tensor::to(Device device) const {
   if (device == device_) return *this;
+  // Only CUDA's driver knows the memory of another device than its own.
+  const bool isDirect = device.isHost() || device_.isHost() ||
+                        (device.kind == DeviceKind::cuda && device_.kind == DeviceKind::cuda);
+  if (!isDirect) return to({}).to(device);
   Tensor copy(dtype_, shape_, device);
   copyElements(copy.view(), view());
   return copy;

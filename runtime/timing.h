@@ -21,4 +21,16 @@ inline double median(std::vector<double> samples) {
   return *middle;
 }
 
+// Steps are timed within whole runs, so that each finds the caches as it would in use.
+template <class Step>
+std::vector<double> medianOfEachStep(size_t steps, int runs, const Step& step) {
+  std::vector<std::vector<double>> samples(steps);
+  for (int round = 0; round < runs; ++round)
+    for (size_t index = 0; index < steps; ++index)
+      samples[index].push_back(secondsTaken([&] { step(index); }));
+  std::vector<double> medians(steps);
+  std::ranges::transform(samples, medians.begin(), median);
+  return medians;
+}
+
 }  // namespace planish

@@ -6,6 +6,7 @@
 
 #include "runtime/driver.h"
 #include "runtime/kernel_abi.h"
+#include "runtime/memory.h"
 
 namespace planish {
 
@@ -14,12 +15,12 @@ struct Storage {
   size_t bytes = 0;
 
   // Makes room for `wanted` bytes, of which the first `kept` stay as they are.
-  void reserve(Driver& driver, size_t kept, size_t wanted) {
+  void reserve(Device device, size_t kept, size_t wanted) {
     if (memory && wanted <= bytes) return;
     // A kernel that clamps a bad index into an empty tensor still reads one element.
-    Storage larger{driver.allocate(wanted + kBufferAlignment), wanted};
+    Storage larger{allocateOn(device, wanted + kBufferAlignment), wanted};
     if (const size_t count = std::min(kept, bytes); count > 0)
-      driver.copy(larger.memory.get(), memory.get(), count);
+      driverFor(device).copy(larger.memory.get(), memory.get(), count);
     *this = std::move(larger);
   }
 };

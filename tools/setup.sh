@@ -4,7 +4,7 @@ build_dir=$(realpath -m "${PLANISH_BUILD_DIR:-build}")
 venv=$(realpath -m "${PLANISH_VENV:-.venv}")
 
 apt_packages=(
-  ca-certificates ccache cmake git ninja-build python3-dev python3-venv time xz-utils
+  ca-certificates ccache cmake g++ git ninja-build python3-dev python3-venv time xz-utils
   clang-22 clang-format-22 clang-tidy-22 lld-22
   liblld-22-dev libmlir-22-dev libpolly-22-dev llvm-22-dev llvm-22-tools mlir-22-tools
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
@@ -15,6 +15,8 @@ apt_packages=(
 
 # Without these, ccache passes over every file that uses a precompiled header.
 export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+# With relative paths, the tests' build of a wheel in another folder compiles nothing again.
+export CCACHE_BASEDIR=$PWD
 export ORT_DISABLE_TELEMETRY=1
 
 install_apt_packages() {

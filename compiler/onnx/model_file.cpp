@@ -18,7 +18,7 @@ struct ByteRange {
 };
 
 // The fields that lead from a model to the bytes of its tensors.
-enum class Message : uint8_t { model, function, graph, node, attribute, tensor, rawData };
+enum class Message : uint8_t { model, function, graph, node, attribute, tensor, rawData, externalData };
 struct Nesting {
   Message outer;
   int field;
@@ -35,10 +35,13 @@ constexpr auto kNestings = std::to_array<Nesting>({
     {Message::attribute, onnx::AttributeProto::kTFieldNumber, Message::tensor},
     {Message::attribute, onnx::AttributeProto::kGFieldNumber, Message::graph},
     {Message::tensor, onnx::TensorProto::kRawDataFieldNumber, Message::rawData},
+    {Message::tensor, onnx::TensorProto::kExternalDataFieldNumber, Message::externalData},
 });
 
 // Copies a message with a ByteRange in place of each `raw_data`, which protobuf's parser would copy.
-bool copyWithoutData(io::CodedInputStream& in, Message message, std::string& copy) {
+// Collects the locations of external data on the way.
+bool copyWithoutData(io::CodedInputStream& in, Message message, std::string& copy,
+                     std::set<std::string>& locations) {
   io::StringOutputStream sink(&copy);
   io::CodedOutputStream out(&sink);
   if (message == Message::rawData) {
@@ -60,7 +63,10 @@ bool copyWithoutData(io::CodedInputStream& in, Message message, std::string& cop
     if (!in.ReadVarintSizeAsInt(&length) || length > in.BytesUntilLimit()) return false;
     const auto [limit, depthLeft] = in.IncrementRecursionDepthAndPushLimit(length);
     std::string inner;
-    if (depthLeft < 0 || !copyWithoutData(in, nesting->inner, inner)) return false;
+    if (depthLeft < 0 || !copyWithoutData(in, nesting->inner, inner, locations)) return false;
+    if (onnx::StringStringEntryProto entry;
+        nesting->inner == Message::externalData && entry.ParseFromString(inner) && entry.key() == "location")
+      locations.insert(entry.value());
     in.PopLimit(limit);
     in.DecrementRecursionDepth();
     Wire::WriteBytes(nesting->field, inner, &out);
@@ -112,6 +118,18 @@ ir::Value packedConstant(ir::Graph& graph, DType dtype, const ir::Shape& shape, 
   return lookUp(ir::constant(graph, dtype, {1 << bits}, ir::ConstantData::owning(std::move(all))), codes);
 }
 
+// Empty for a location outside the model's folder. Only the text is checked, so that the file may be a link
+// into another folder, as in a download cache.
+std::filesystem::path relativePathOf(std::string location) {
+  // Models saved on Windows have backslashes.
+  std::ranges::replace(location, '\\', '/');
+  std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
+  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
+      llvm::is_contained(location, '\0'))
+    relative.clear();
+  return relative;
+}
+
 std::string subjectOf(const onnx::TensorProto& tensor) { return toText("tensor '", tensor.name(), "'"); }
 
 }  // namespace
@@ -138,11 +156,23 @@ ModelFile::ModelFile(const std::filesystem::path& path)
 
   io::CodedInputStream in(text.bytes_begin(), static_cast<int>(text.size()));
   std::string structure;
-  if (!copyWithoutData(in, Message::model, structure) || !model_.ParseFromString(structure))
+  if (!copyWithoutData(in, Message::model, structure, locations_) || !model_.ParseFromString(structure))
     refuse("it is cut short, damaged or in another format");
   if (!model_.has_graph()) refuse("it has no graph");
   if (model_.opset_import().empty()) refuse("it names no opset, and may be cut short");
   file_->release(bytes);
+}
+
+std::vector<std::shared_ptr<const MappedFile>> ModelFile::files() const {
+  std::vector all{file_};
+  for (const std::string& location : locations_) {
+    try {
+      all.push_back(std::make_shared<const MappedFile>(folder_ / relativePathOf(location)));
+    } catch (const Error&) {
+      all.emplace_back();  // The import says so, if it needs the file.
+    }
+  }
+  return all;
 }
 
 ir::Value ModelFile::constant(ir::Graph& graph, const onnx::TensorProto& tensor) {
@@ -184,12 +214,8 @@ ir::ConstantData ModelFile::externalData(ir::Graph& graph, const onnx::TensorPro
             .getAsInteger(10, entry.key() == "offset" ? range.offset : range.length))
       graph.fail(subjectOf(tensor), " has the external ", entry.key(), " '", entry.value(), "'");
   }
-  // Models saved on Windows have backslashes.
-  std::ranges::replace(location, '\\', '/');
-  // Only the text is checked, so that the file may be a link into another folder, as in a download cache.
-  const std::filesystem::path relative = std::filesystem::path(location).lexically_normal();
-  if (relative.empty() || relative.is_absolute() || *relative.begin() == ".." ||
-      llvm::is_contained(location, '\0'))
+  const std::filesystem::path relative = relativePathOf(location);
+  if (relative.empty())
     graph.fail(subjectOf(tensor), " keeps its data in '", location, "', which is outside the model's folder");
 
   std::shared_ptr<const MappedFile>& file = externalFiles_[relative];

@@ -4,6 +4,7 @@
 #include <onnx-ml.pb.h>
 
 #include <map>
+#include <set>
 
 #include "ir/builder.h"
 #include "runtime/os.h"
@@ -17,6 +18,8 @@ class ModelFile {
   // Its tensors' `raw_data` only say where the bytes are: read them with `constant`.
   const onnx::ModelProto& model() const { return model_; }
   ir::Value constant(ir::Graph& graph, const onnx::TensorProto& tensor);
+  // The model, and each file that it names for external data. Null for one that cannot be read.
+  std::vector<std::shared_ptr<const MappedFile>> files() const;
 
  private:
   ir::ConstantData externalData(ir::Graph& graph, const onnx::TensorProto& tensor, uint64_t bytes);
@@ -24,6 +27,7 @@ class ModelFile {
   std::filesystem::path folder_;
   std::shared_ptr<const MappedFile> file_;
   std::map<std::filesystem::path, std::shared_ptr<const MappedFile>> externalFiles_;
+  std::set<std::string> locations_;
   onnx::ModelProto model_;
 };
 

@@ -1,8 +1,13 @@
 // What this machine's devices are, and what they can do.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "planish/device.h"
@@ -12,6 +17,11 @@ namespace planish {
 
 // A software device is a GPU's interface, emulated on the CPU.
 enum class DeviceType : uint8_t { cpu, discrete, integrated, software };
+
+constexpr std::string_view nameOf(DeviceType type) {
+  return std::array<std::string_view, 4>{"cpu", "discrete", "integrated",
+                                         "software"}[static_cast<size_t>(type)];
+}
 
 // What a driver says of one device.
 struct DeviceInfo {
@@ -40,5 +50,38 @@ struct DeviceInfo {
 
 // The devices that this machine has, the CPU first.
 PLANISH_EXPORT std::vector<DeviceInfo> devices();
+
+// What a device's driver and the compiler can do together.
+struct PLANISH_EXPORT Capabilities : DeviceInfo {
+  // Empty if this machine has the device. Otherwise nothing is supported.
+  std::string whyAbsent;
+  std::optional<int64_t> freeBytes;
+  int maxRank = 0;
+
+  // The rest needs the compiler, which the runtime library lacks.
+  bool jit = false;
+  bool autodiff = false;
+  bool batching = false;
+  bool sparse = false;
+  // Whether CompileOptions::precision has an effect.
+  bool mixedPrecision = false;
+  bool distributed = false;
+  std::vector<std::string> onnxOperators;
+
+  bool isPresent() const { return whyAbsent.empty(); }
+  // Those six features, by name.
+  std::vector<std::pair<std::string_view, bool>> abilities() const;
+  bool supports(std::string_view operation, DType dtype = DType::f32) const;
+  std::string summary() const;
+};
+
+PLANISH_EXPORT Capabilities capabilities(Device device = {});
+
+// For an artifact, or a model, which it compiles. It fails only if the file cannot be read.
+PLANISH_EXPORT std::optional<std::string> whyCannotExecuteOn(const std::filesystem::path& file,
+                                                             Device device);
+inline bool canExecuteOn(const std::filesystem::path& file, Device device) {
+  return !whyCannotExecuteOn(file, device);
+}
 
 }  // namespace planish

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "planish/cancel.h"
 #include "planish/capabilities.h"
 #include "planish/device.h"
 #include "planish/dtype.h"

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "planish/memory.h"
+#include "planish/selection.h"
 #include "planish/state.h"
 #include "planish/tensor.h"
 
@@ -33,23 +35,6 @@ PLANISH_EXPORT size_t inputIndex(const std::vector<TensorSpec>& inputs, std::str
 
 inline constexpr int kMaxThreads = 1024;
 
-// What the device "auto" goes by.
-enum class Preset : uint8_t {
-  fastest,    // the least time for each run's sizes, transfers included
-  preferGpu,  // the first GPU that can run the program, whatever the sizes
-  lowPower,   // like `fastest`, but no discrete GPU
-  inOrder,    // the first device that can run the program, so that results never depend on timing
-};
-
-struct SelectionOptions {
-  // The devices that "auto" and a fallback may take, the preferred first. By default the CPU, then discrete
-  // and then integrated GPUs.
-  std::vector<Device> order;
-  Preset preset = Preset::fastest;
-  // Whether a named device that is absent, or cannot run the program, gives way to one of `order`.
-  bool allowFallback = false;
-};
-
 struct LoadOptions {
   // By default the CPU, or the first GPU for an artifact that has no code for a CPU.
   std::optional<Device> device;
@@ -71,6 +56,8 @@ struct StepProfile {
 
 using Feeds = std::map<std::string, Tensor, std::less<>>;
 
+class AsyncRun;
+
 // A compiled model on one device. It is immutable: copies are cheap, and any number of threads may use it.
 class PLANISH_EXPORT Program {
  public:
@@ -79,7 +66,9 @@ class PLANISH_EXPORT Program {
 
   const std::vector<TensorSpec>& inputs() const;
   const std::vector<TensorSpec>& outputs() const;
+  // "auto" if each run chooses.
   Device device() const;
+  Selection selection() const;
   // The one among the artifact's targets that runs.
   const std::string& target() const;
 
@@ -90,6 +79,12 @@ class PLANISH_EXPORT Program {
   // A program that keeps state updates `state`, and without one starts afresh.
   std::vector<Tensor> run(const Feeds& feeds, State* state = nullptr) const;
   std::vector<Tensor> run(std::span<const TensorView> inputs, State* state = nullptr) const;
+
+  // Queues a run behind the work on one of the caller's streams. See Context::start.
+  AsyncRun runAsync(const Feeds& feeds, void* stream) const;
+
+  // On the program's device, for inputs of these shapes that are there already.
+  MemoryEstimate estimateMemory(std::span<const Shape> inputShapes) const;
 
   // The median seconds that the device takes for a run, with the inputs already on it. Timing leaves a
   // state as it was.
@@ -124,11 +119,33 @@ class PLANISH_EXPORT Context {
   // warm.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs, State* state = nullptr);
 
+  // Like that `run`, but behind the work on `stream`: a CUstream for CUDA, and otherwise null. It returns at
+  // once if the device has streams, all tensors are on it and aligned to 16 bytes, and the program has no
+  // branches, loops or sizes that depend on data. The tensors must live until `synchronize`.
+  void start(std::span<const TensorView> inputs, std::span<const TensorView> outputs, void* stream);
+  // Waits for a started run, and fails if that has. Any other call on the context does so first.
+  void synchronize();
+
   class Impl;
 
  private:
   std::shared_ptr<Program::Impl> program_;
   std::unique_ptr<Impl> impl_;
+};
+
+// A run that may still be under way, with its own working memory. Dropping it waits.
+class PLANISH_EXPORT AsyncRun {
+ public:
+  struct Impl;
+  explicit AsyncRun(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+  // Later work on the same stream may read them at once. Any other must follow `synchronize`.
+  const std::vector<Tensor>& outputs() const;
+  // Fails if the run has.
+  void synchronize() const;
+
+ private:
+  std::shared_ptr<Impl> impl_;
 };
 
 // An artifact holds machine code: load only what you would trust as a shared library.

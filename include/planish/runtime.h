@@ -5,6 +5,7 @@
 #define PLANISH_RUNTIME_H
 
 /* NOLINTBEGIN: C has other conventions than C++. */
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -65,9 +66,12 @@ typedef struct {
 
 /* All zeros gives the defaults. */
 typedef struct {
-  const char* device; /* "cpu", "cuda" or "cuda:N". Null is the CPU if the artifact has code for one. */
+  const char*
+      device; /* Such as "cpu", "cuda:1" or "auto". Null is the CPU if the artifact has code for one. */
   int32_t threads;
   int32_t skip_weight_checksum;
+  /* Whether a device that is absent, or cannot run the program, gives way to another. */
+  bool allow_fallback;
 } planish_load_options;
 
 /* Immutable: any number of threads may use one. */
@@ -119,6 +123,72 @@ planish_status planish_context_describe_outputs(planish_context* context, const 
 /* Runs the program and waits for it. The outputs overlap neither each other nor an input. */
 planish_status planish_context_run(planish_context* context, const planish_tensor* inputs, size_t input_count,
                                    const planish_tensor* outputs, size_t output_count);
+
+/* Like planish_context_run, but behind the work on `stream`: a CUstream for CUDA, and otherwise null. It may
+ * return before the run ends, so the tensors' memory must live until planish_context_synchronize. */
+planish_status planish_context_start(planish_context* context, const planish_tensor* inputs,
+                                     size_t input_count, const planish_tensor* outputs, size_t output_count,
+                                     void* stream);
+/* Waits for a started run, and fails if that has. */
+planish_status planish_context_synchronize(planish_context* context);
+
+/* Any thread may call this. The context's current or next run that has a branch or a loop then fails. */
+void planish_context_cancel(planish_context* context);
+
+/* What a run on inputs of these shapes needs on the program's device: weights, working memory and outputs. A
+ * program with a state, branches, loops or sizes that depend on data may need more. */
+planish_status planish_program_estimate_memory(const planish_program* program, const planish_tensor* inputs,
+                                               size_t input_count, int64_t* bytes);
+
+/* ---- Devices. capabilities.h and memory.h explain the fields. A number that is not known is -1. */
+
+enum { PLANISH_DEVICE_CPU, PLANISH_DEVICE_DISCRETE, PLANISH_DEVICE_INTEGRATED, PLANISH_DEVICE_SOFTWARE };
+
+typedef struct {
+  int32_t type;
+  const char* model;
+  const char* version;
+  const char* target;
+  int32_t processors;
+  int32_t threads;
+  int64_t total_bytes;
+  int64_t max_tensor_bytes;
+  /* From a custom driver, none stands for all. */
+  const int32_t* dtypes;
+  size_t dtype_count;
+  const char* simd;
+  bool tensor_cores;
+  int32_t subgroup_size;
+} planish_device_info;
+
+typedef struct {
+  const char* name;
+  /* Null if this machine has the device. */
+  const char* why_absent;
+  const char* summary;
+  planish_device_info info;
+  int64_t free_bytes;
+  int32_t max_rank;
+  bool jit, autodiff, batching, sparse, mixed_precision, distributed;
+} planish_capabilities;
+
+size_t planish_device_count(void);
+planish_status planish_capabilities_at(size_t index, const planish_capabilities** capabilities);
+planish_status planish_capabilities_of(const char* device, const planish_capabilities** capabilities);
+void planish_capabilities_free(const planish_capabilities* capabilities);
+planish_status planish_supports(const planish_capabilities* capabilities, const char* operation,
+                                int32_t dtype, bool* answer);
+/* PLANISH_OK if the device can run the file. Otherwise planish_last_error says why not. */
+planish_status planish_can_execute_on(const char* path, const char* device);
+
+typedef struct {
+  int64_t used_bytes, peak_bytes, free_bytes, limit_bytes;
+} planish_memory_use;
+
+planish_status planish_memory_get(const char* device, planish_memory_use* use);
+planish_status planish_memory_reset_peak(const char* device);
+/* -1 lifts the limit. */
+planish_status planish_memory_set_limit(const char* device, int64_t bytes);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

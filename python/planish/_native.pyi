@@ -1,9 +1,11 @@
+from collections.abc import Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Self
 
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 class Error(RuntimeError): ...
+class Cancelled(Error): ...
 
 class Tensor:
     @property
@@ -12,6 +14,8 @@ class Tensor:
     def shape(self) -> tuple[int, ...]: ...
     @property
     def device(self) -> str: ...
+    @property
+    def data_ptr(self) -> int: ...
     def to(self, device: str, /) -> Tensor: ...
     def numpy(self) -> NDArray[Any]: ...
     def __dlpack__(self, **options: Any) -> Any: ...
@@ -50,6 +54,69 @@ class State:
     def reset(self) -> None: ...
     def copy(self) -> State: ...
 
+class Capabilities:
+    name: str
+    present: bool
+    why_absent: str
+    type: str
+    model: str
+    version: str
+    target: str
+    features: list[str]
+    processors: int
+    threads: int
+    total_bytes: int
+    free_bytes: int | None
+    max_rank: int
+    max_tensor_bytes: int
+    dtypes: list[str]
+    simd: str
+    tensor_cores: bool
+    subgroup_size: int
+    jit: bool
+    autodiff: bool
+    batching: bool
+    sparse: bool
+    mixed_precision: bool
+    distributed: bool
+    onnx_operators: list[str]
+    def supports(self, operation: str, dtype: DTypeLike = "float32") -> bool: ...
+    def summary(self) -> str: ...
+
+class MemoryUse:
+    used_bytes: int
+    peak_bytes: int
+    free_bytes: int | None
+    limit_bytes: int | None
+
+class MemoryEstimate:
+    weight_bytes: int
+    working_bytes: int
+    output_bytes: int
+    total_bytes: int
+    complete: bool
+
+class DeviceRecord:
+    device: str
+    why_not: str
+    runs: int
+    total_seconds: float
+    estimated_seconds: float
+    predicted_seconds: float
+
+class Selection:
+    device: str
+    reason: str
+    devices: list[DeviceRecord]
+
+class Cancellation:
+    def cancel(self) -> None: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, *exception: object) -> None: ...
+
+class AsyncRun:
+    def synchronize(self) -> None: ...
+
 class Program:
     @property
     def inputs(self) -> list[TensorSpec]: ...
@@ -60,6 +127,9 @@ class Program:
     @property
     def target(self) -> str: ...
     def run(self, feeds: dict[str, object], state: State | None, /) -> dict[str, Any]: ...
+    def run_async(self, feeds: dict[str, object], stream: int, /) -> tuple[dict[str, Any], AsyncRun]: ...
+    def selection(self) -> Selection: ...
+    def estimate_memory(self, shapes: dict[str, list[int]], /) -> MemoryEstimate: ...
     def time(self, feeds: dict[str, object], runs: int, state: State | None, /) -> float: ...
     def profile(
         self, feeds: dict[str, object], runs: int, state: State | None, /
@@ -69,6 +139,15 @@ class Program:
 
 def import_array(array: object, /) -> Tensor: ...
 def from_bits(bits: object, dtype: str, /) -> Tensor: ...
+def from_pointer(
+    address: int, shape: Sequence[int], dtype: DTypeLike, device: str = "cpu", owner: object = None
+) -> Tensor: ...
+def device_name(text: str, /) -> str: ...
+def capabilities(device: str = "cpu") -> Capabilities: ...
+def why_cannot_execute_on(file: str | PathLike[str], device: str, /) -> str | None: ...
+def memory_use(device: str = "cpu") -> MemoryUse: ...
+def reset_peak_memory(device: str = "cpu") -> None: ...
+def set_memory_limit(device: str, limit_bytes: int | None) -> None: ...
 def devices() -> list[str]: ...
 def compile(model: str | PathLike[str], options: CompileOptions, load: LoadOptions, /) -> Program: ...
 def compile_to_file(

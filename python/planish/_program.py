@@ -2,13 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, Unpack
 
 from . import _native
 from ._arrays import adapt_feeds
+from ._options import CodeOptions, Options, SelectionOptions, apply
 
 Path = str | PathLike[str]
 Shapes = Mapping[str, Sequence[int | None]]
+
+
+class AsyncRun:
+    """A run that may still be under way. Later work on its stream may read `outputs` at once."""
+
+    def __init__(self, outputs: dict[str, Any], native: _native.AsyncRun) -> None:
+        self.outputs = outputs
+        self._native = native
+
+    def synchronize(self) -> dict[str, Any]:
+        """Waits, fails if the run has, and returns the outputs."""
+        self._native.synchronize()
+        return self.outputs
 
 
 class Program:
@@ -27,6 +41,18 @@ class Program:
         They are `Tensor`s on the GPU if any input is there, and otherwise NumPy arrays.
         """
         return self._native.run(adapt_feeds(feeds), state)
+
+    def run_async(self, feeds: Mapping[str, object], stream: int = 0) -> AsyncRun:
+        """Queues a run behind the work on a CUDA stream, such as the `cuda_stream` of one of PyTorch's."""
+        return AsyncRun(*self._native.run_async(adapt_feeds(feeds), stream))
+
+    def selection(self) -> _native.Selection:
+        """The device of the latest run, the reason for it, and the times that were tracked."""
+        return self._native.selection()
+
+    def estimate_memory(self, shapes: Mapping[str, Sequence[int]] | None = None) -> _native.MemoryEstimate:
+        """What a run needs on the program's device. `shapes` has those of the inputs that are dynamic."""
+        return self._native.estimate_memory({name: list(shape) for name, shape in (shapes or {}).items()})
 
     def time(self, feeds: Mapping[str, object], runs: int = 50, state: _native.State | None = None) -> float:
         """The median seconds that the device takes for a run, with the inputs already on it."""
@@ -86,8 +112,9 @@ def compile(
     last_position_only: Sequence[str] = (),
     threads: int | None = None,
     dump: Path | None = None,
+    **options: Unpack[Options],
 ) -> Program:
-    """Compiles an ONNX file and loads it on `device`: "cpu" (the default), "cuda" or "cuda:N".
+    """Compiles an ONNX file and loads it on `device`: "cpu" (the default), "cuda:1", "auto" and so on.
 
     targets: what `save` should hold code for, such as ["cpu:avx2", "cuda:sm_90"]. By default, `device`.
     precision: "f32", or "tf32", "bf16" or "f16" to narrow float32 products and activations.
@@ -97,9 +124,12 @@ def compile(
     last_position_only: outputs of which only the last position along the second axis is computed.
     threads: CPU threads for each run. By default, one for each usable core.
     dump: a folder that receives the IR after each stage, and each kernel's code.
+    options: for the choice of a device, the instructions and the cache. See docs/devices.md.
     """
-    options = _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
-    return Program(_native.compile(model, options, _native.LoadOptions(device, threads or 0, False)))
+    compiling = _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
+    loading = _native.LoadOptions(device, threads or 0, False)
+    apply(options, compiling, loading)
+    return Program(_native.compile(model, compiling, loading))
 
 
 def compile_to_file(
@@ -113,20 +143,26 @@ def compile_to_file(
     state: Mapping[str, str] | None = None,
     last_position_only: Sequence[str] = (),
     dump: Path | None = None,
+    **options: Unpack[CodeOptions],
 ) -> None:
     """Like `compile`, but writes a .pln file, and needs none of the targets' devices."""
-    _native.compile_to_file(
-        model,
-        artifact,
-        _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump),
-    )
+    compiling = _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
+    apply(options, compiling)
+    _native.compile_to_file(model, artifact, compiling)
 
 
 def load(
-    artifact: Path, device: str | None = None, *, threads: int | None = None, verify_weights: bool = True
+    artifact: Path,
+    device: str | None = None,
+    *,
+    threads: int | None = None,
+    verify_weights: bool = True,
+    **options: Unpack[SelectionOptions],
 ) -> Program:
     """Loads a .pln file: by default on the CPU, or on the first GPU if it has no code for a CPU.
 
     It holds machine code, so load only what you would trust as a shared library.
     """
-    return Program(_native.load(artifact, _native.LoadOptions(device, threads or 0, verify_weights)))
+    loading = _native.LoadOptions(device, threads or 0, verify_weights)
+    apply(options, loading)
+    return Program(_native.load(artifact, loading))

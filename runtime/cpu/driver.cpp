@@ -24,6 +24,7 @@ struct CpuExecutable final : LoadedExecutable {
   }
 
   std::vector<std::unique_ptr<Runner>> makeRunners() const override;
+  size_t scratchCopies() const override { return threads; }
 
   const Artifact& artifact;
   const format::ExecutableT& executable;
@@ -98,16 +99,9 @@ class CpuRunner final : public Runner {
     return median(samples);
   }
 
-  // Steps are timed within whole runs, so that each finds the caches as it would in use.
   std::vector<double> timeSteps(const Arguments& /*arguments*/, int runs) override {
     const std::vector<Launch>& launches = plan_.launches();
-    std::vector<std::vector<double>> samples(launches.size());
-    for (int round = 0; round < runs; ++round)
-      for (size_t index = 0; index < launches.size(); ++index)
-        samples[index].push_back(secondsTaken([&] { execute(launches[index]); }));
-    std::vector<double> medians(launches.size());
-    std::ranges::transform(samples, medians.begin(), median);
-    return medians;
+    return medianOfEachStep(launches.size(), runs, [&](size_t index) { execute(launches[index]); });
   }
 
  private:

@@ -120,6 +120,7 @@ struct Api {
   Call<Event*, unsigned> eventCreate{library, "cuEventCreate"};
   Call<Event> eventDestroy{library, "cuEventDestroy_v2"};
   Call<Event, Stream> eventRecord{library, "cuEventRecord"};
+  Call<Event> eventSynchronize{library, "cuEventSynchronize"};
   Call<float*, Event, Event> eventElapsedTime{library, "cuEventElapsedTime"};
 
   Call<Graph*, unsigned> graphCreate{library, "cuGraphCreate"};

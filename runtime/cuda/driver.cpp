@@ -20,6 +20,11 @@ class CudaDriver final : public Driver {
     gpu_.copy(destination, source, bytes);
   }
 
+  void synchronize(void* stream) override {
+    const cuda::Gpu::Scope scope(gpu_);
+    cuda::api().streamSynchronize(static_cast<cuda::Stream>(stream));
+  }
+
   std::optional<int64_t> freeBytes() const override {
     const cuda::Gpu::Scope scope(gpu_);
     size_t free = 0;

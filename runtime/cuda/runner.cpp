@@ -32,8 +32,10 @@ class GraphRunner final : public Runner {
 
     const Gpu::Scope scope(gpu_);
     reserveArena(slots[routine_.arena_bytes]);
-    const auto recent = std::next(graphs_.begin(), static_cast<ptrdiff_t>(std::min(graphs_.size(), kKeptGraphs)));
-    const auto reusable = std::find_if(recent, graphs_.end(), [&](const StepGraph& graph) { return graph.hasStepsFor(slots); });
+    const auto recent =
+        std::next(graphs_.begin(), static_cast<ptrdiff_t>(std::min(graphs_.size(), kKeptGraphs)));
+    const auto reusable =
+        std::find_if(recent, graphs_.end(), [&](const StepGraph& graph) { return graph.hasStepsFor(slots); });
     if (reusable != graphs_.end()) {
       reusable->resize(slots);
       return graphs_.splice(graphs_.begin(), graphs_, reusable);
@@ -51,6 +53,25 @@ class GraphRunner final : public Runner {
     *status() = 0;
     graphs_.front().launch(stream_.get());
     staging_.fetchOutputs(arguments, stream_.get());
+    return *status();
+  }
+
+  bool start(const Arguments& arguments, void* stream) override {
+    for (size_t index = 0; index < arguments.size(); ++index)
+      if (!isUsedInPlace(arguments[index])) return false;
+    const Gpu::Scope scope(gpu_);
+    graphs_.front().bind(staging_.place(arguments));
+    *status() = 0;
+    // The caller may destroy its stream before it waits.
+    if (!finished_) finished_ = gpu_.make(api().eventDestroy, api().eventCreate, 0U);
+    graphs_.front().launch(static_cast<Stream>(stream));
+    api().eventRecord(finished_.get(), static_cast<Stream>(stream));
+    return true;
+  }
+
+  uint32_t wait() override {
+    const Gpu::Scope scope(gpu_);
+    api().eventSynchronize(finished_.get());
     return *status();
   }
 
@@ -109,6 +130,7 @@ class GraphRunner final : public Runner {
   const format::RoutineT& routine_;
   Gpu& gpu_;
   Gpu::Owned<Stream> stream_;
+  Gpu::Owned<Event> finished_;
   // Pinned memory, which kernels write directly.
   std::shared_ptr<void> status_;
   std::shared_ptr<void> arena_;

@@ -5,15 +5,12 @@
 #include "runtime/artifact_layout.h"
 
 namespace planish::cuda {
-namespace {
 
 bool isUsedInPlace(const TensorView& tensor) {
   constexpr uintptr_t kKernelAlignment = 16;
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);
   return !tensor.device.isHost() && address != 0 && address % kKernelAlignment == 0;
 }
-
-}  // namespace
 
 std::span<void* const> Staging::place(const Arguments& arguments) {
   parts_.clear();

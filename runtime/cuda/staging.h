@@ -14,6 +14,9 @@
 
 namespace planish::cuda {
 
+// Whether kernels can use the tensor where it is.
+bool isUsedInPlace(const TensorView& tensor);
+
 // Every method needs the device's Scope.
 class Staging {
  public:

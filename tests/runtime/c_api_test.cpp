@@ -31,6 +31,54 @@ struct CApiTest : SampleTest {
   planish_tensor output{};
 };
 
+TEST_F(CApiTest, TheRuntimeAloneReportsDevicesButNoCompiler) {
+  const planish_capabilities* found = nullptr;
+  ASSERT_EQ(planish_capabilities_at(0, &found), PLANISH_OK);
+  EXPECT_STREQ(found->name, "cpu");
+  EXPECT_EQ(found->why_absent, nullptr);
+  EXPECT_THAT(found->summary, HasSubstr(found->info.model));
+  EXPECT_THAT(std::span(found->info.dtypes, found->info.dtype_count), testing::Contains(PLANISH_FLOAT64));
+  bool answer = true;
+  EXPECT_EQ(planish_supports(found, "Add", PLANISH_FLOAT32, &answer), PLANISH_OK);
+  EXPECT_FALSE(answer || found->jit || found->autodiff);
+  planish_capabilities_free(found);
+
+  EXPECT_THAT(messageOf(planish_capabilities_at(planish_device_count(), &found)), HasSubstr("no device"));
+  ASSERT_EQ(planish_capabilities_of("tpu", &found), PLANISH_OK);
+  EXPECT_THAT(found->why_absent, HasSubstr("no TPU driver"));
+  planish_capabilities_free(found);
+  EXPECT_EQ(planish_can_execute_on(path.c_str(), "cpu"), PLANISH_OK);
+  EXPECT_THAT(messageOf(planish_can_execute_on(path.c_str(), "tpu")), HasSubstr("no TPU driver"));
+}
+
+TEST_F(CApiTest, FallsBackOnlyIfAllowed) {
+  planish_load_options options{.device = "tpu"};
+  planish_program* other = nullptr;
+  EXPECT_THAT(messageOf(planish_program_load(path.c_str(), &options, &other)), HasSubstr("not available"));
+  options.allow_fallback = true;
+  EXPECT_EQ(planish_program_load(path.c_str(), &options, &other), PLANISH_OK);
+  planish_program_free(other);
+}
+
+TEST_F(CApiTest, LimitsMemoryAndStartsRuns) {
+  std::vector<float> y(8);
+  output = {PLANISH_FLOAT32, 2, shape.data(), y.data()};
+  int64_t needed = 0;
+  planish_memory_use use{};
+  ASSERT_EQ(planish_program_estimate_memory(program, inputs.data(), 2, &needed), PLANISH_OK);
+  ASSERT_EQ(planish_memory_get("cpu", &use), PLANISH_OK);
+  EXPECT_EQ(use.limit_bytes, -1);
+
+  ASSERT_EQ(planish_memory_set_limit("cpu", use.used_bytes), PLANISH_OK);
+  EXPECT_THAT(messageOf(planish_context_run(context, inputs.data(), 2, &output, 1)),
+              HasSubstr("out of memory"));
+  ASSERT_EQ(planish_memory_set_limit("cpu", use.used_bytes + needed), PLANISH_OK);
+  EXPECT_EQ(planish_context_start(context, inputs.data(), 2, &output, 1, nullptr), PLANISH_OK);
+  EXPECT_EQ(planish_context_synchronize(context), PLANISH_OK);
+  EXPECT_EQ(y, sampleResult(2));
+  planish_memory_set_limit("cpu", -1);
+}
+
 TEST_F(CApiTest, DescribesAndRuns) {
   planish_tensor_spec spec{};
   ASSERT_EQ(planish_program_input_count(program), 2U);

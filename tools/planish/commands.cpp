@@ -23,7 +23,11 @@ namespace fs = std::filesystem;
 constexpr size_t kElementsShown = 8;
 
 CompileOptions compileOptions(const Request& request, const Progress& progress) {
-  CompileOptions options{.dumpDirectory = request.dump,
+  CompileOptions options{.maxInstructionSet = request.maxInstructionSet,
+                         .subgroups = !request.noSubgroups,
+                         .tensorCores = !request.noTensorCores,
+                         .dumpDirectory = request.dump,
+                         .cache = {.enabled = !request.noCache},
                          .progress = std::bind_front(&Progress::show, &progress)};
   if (!request.targets.empty()) options.targets = request.targets;
   if (!request.precision.empty()) options.precision = parsePrecision(request.precision);
@@ -35,6 +39,11 @@ bool isModel(const fs::path& file) { return strcasecmp(file.extension().c_str(),
 LoadOptions loadOptions(const Request& request) {
   LoadOptions options{.threads = request.threads};
   if (!request.device.empty()) options.device = Device::parse(request.device);
+  for (const std::string& name : request.order) options.selection.order.push_back(Device::parse(name));
+  if (!request.preset.empty()) options.selection.preset = parsePreset(request.preset);
+  options.selection.allowFallback = request.allowFallback;
+  if (request.memoryLimit)
+    for (const DeviceInfo& found : devices()) setMemoryLimit(found.device, request.memoryLimit);
   return options;
 }
 
@@ -44,6 +53,8 @@ Program openProgram(const Request& request) {
   if (isModel(request.file)) return compile(request.file, compileOptions(request, progress), options);
   if (!request.targets.empty() || !request.precision.empty() || !request.dump.empty())
     fail("--target, --precision and --dump need an .onnx file to compile, not '", request.file.string(), "'");
+  if (!request.maxInstructionSet.empty() || request.noSubgroups || request.noTensorCores)
+    fail("the instructions in '", request.file.string(), "' were chosen when it was compiled");
   progress.show("loading");
   return load(request.file, options);
 }
@@ -140,10 +151,7 @@ void benchCommand(const Request& request) {
   nameSmallTypes(feeds, program.inputs());
   addMissingInputs(feeds, program.inputs(), shapes);
 
-  Benchmark benchmark{.device = program.device().name(),
-                      .target = program.target(),
-                      .inputs = program.inputs(),
-                      .runs = request.runs};
+  Benchmark benchmark{.inputs = program.inputs(), .runs = request.runs};
   for (const TensorSpec& input : program.inputs()) benchmark.shapes.push_back(feeds.at(input.name).shape());
   {
     const Progress progress;
@@ -152,6 +160,8 @@ void benchCommand(const Request& request) {
     progress.show("timing each step");
     benchmark.steps = program.profile(feeds, request.runs);
   }
+  benchmark.device = program.selection().device.name();
+  benchmark.target = program.target();
   reportBench(benchmark, request.eachStep, request.json);
 }
 
@@ -191,6 +201,18 @@ void inspectCommand(const Request& request) {
   reportInspect(inspection, request.json);
 }
 
-void devicesCommand(const Request& request) { reportDevices(devices(), request.json); }
+void devicesCommand(const Request& request) {
+  if (!request.device.empty())
+    return reportDevices({capabilities(Device::parse(request.device))}, request.json);
+  std::vector<Capabilities> all;
+  const std::vector<DeviceInfo> present = devices();
+  all.reserve(present.size());
+  for (const DeviceInfo& found : present) all.push_back(capabilities(found.device));
+  for (uint8_t number = 0; number < static_cast<uint8_t>(DeviceKind::automatic); ++number)
+    if (const Device first{static_cast<DeviceKind>(number)};
+        std::ranges::count(present, first, &DeviceInfo::device) == 0)
+      all.push_back(capabilities(first));
+  reportDevices(all, request.json);
+}
 
 }  // namespace planish::tool

@@ -20,6 +20,10 @@ struct Request {
   std::vector<std::string> lastPositionOnly;
   std::vector<std::string> outputs;
   std::filesystem::path dump;
+  std::string maxInstructionSet;
+  bool noSubgroups = false;
+  bool noTensorCores = false;
+  bool noCache = false;
 
   std::vector<std::string> inputs;  // NAME=FILE
   std::vector<std::string> shapes;  // NAME=1x128
@@ -28,6 +32,10 @@ struct Request {
   std::optional<double> tolerance;
 
   std::string device;
+  std::vector<std::string> order;
+  std::string preset;
+  bool allowFallback = false;
+  std::optional<int64_t> memoryLimit;
   int threads = 0;
   int runs = 30;
   bool eachStep = false;

@@ -17,6 +17,12 @@ void addCompileOptions(CLI::App& command, Request& request) {
       ->allow_extra_args(false);
   command.add_option("--precision", request.precision, "f32 (the default), tf32, bf16 or f16")
       ->type_name("P");
+  command
+      .add_option("--max-instruction-set", request.maxInstructionSet,
+                  "The best that the target cpu may use, such as avx2")
+      ->type_name("NAME");
+  command.add_flag("--no-subgroups", request.noSubgroups, "Use no subgroup operations on a GPU");
+  command.add_flag("--no-tensor-cores", request.noTensorCores, "Use no matrix instructions on a GPU");
   command.add_option("--dump", request.dump, "Write the IR after each stage, and each kernel's code")
       ->type_name("DIR");
 }
@@ -34,7 +40,21 @@ void addRunOptions(CLI::App& command, Request& request) {
                   "An input's value, or a .npz file of several; may be repeated")
       ->type_name("NAME=FILE.npy")
       ->allow_extra_args(false);
-  command.add_option("--device", request.device, "cpu, cuda or cuda:N")->type_name("DEVICE");
+  command.add_option("--device", request.device, "Such as cpu, cuda:1 or auto")->type_name("DEVICE");
+  command
+      .add_option("--order", request.order, "The devices for auto and for a fallback, the preferred first")
+      ->type_name("DEVICE,...")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  command.add_option("--preset", request.preset, "For auto: fastest, prefer_gpu, low_power or in_order")
+      ->type_name("NAME");
+  command.add_flag("--allow-fallback", request.allowFallback,
+                   "Take another device if this one cannot run the model");
+  command
+      .add_option("--memory-limit", request.memoryLimit, "The most to hold on each device, such as 512MiB")
+      ->transform(CLI::AsSizeValue(true))
+      ->type_name("SIZE");
+  command.add_flag("--no-cache", request.noCache, "Compile an .onnx file even if it is in the cache");
   command.add_option("--threads", request.threads, "CPU threads; by default one for each usable core")
       ->type_name("N");
   addCompileOptions(command, request);
@@ -98,7 +118,9 @@ void addCommands(CLI::App& app, Request& request) {
       ->required();
   addShapeOption(inspect, request, "The shape to plan memory for; other dynamic sizes are 1");
 
-  add("devices", "List this machine's devices", devicesCommand);
+  add("devices", "Show what this machine's devices can do", devicesCommand)
+      .add_option("device", request.device, "Only this one")
+      ->type_name("DEVICE");
 }
 
 }  // namespace

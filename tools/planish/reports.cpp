@@ -55,6 +55,30 @@ Json shapesJson(const std::vector<TensorSpec>& inputs, const std::vector<Shape>&
   return object;
 }
 
+Json capabilitiesJson(const Capabilities& found) {
+  Json dtypes = Json::array();
+  for (const DType dtype : found.dtypes) dtypes.push_back(info(dtype).name);
+  Json object{{"name", found.device.name()},
+              {"type", nameOf(found.type)},
+              {"model", found.model},
+              {"version", found.version},
+              {"target", found.target},
+              {"features", found.features},
+              {"processors", found.processors},
+              {"threads", found.threads},
+              {"total_bytes", found.totalBytes},
+              {"free_bytes", found.freeBytes ? Json(*found.freeBytes) : Json()},
+              {"max_rank", found.maxRank},
+              {"max_tensor_bytes", found.maxTensorBytes},
+              {"dtypes", dtypes},
+              {"simd", found.simd},
+              {"tensor_cores", found.tensorCores},
+              {"subgroup_size", found.subgroupSize}};
+  for (const auto& [name, present] : found.abilities()) object[std::string(name)] = present;
+  object["onnx_operators"] = found.onnxOperators;
+  return object;
+}
+
 Json specsJson(const std::vector<TensorSpec>& specs) {
   Json list = Json::array();
   for (const TensorSpec& spec : specs)
@@ -296,20 +320,22 @@ void reportInspect(const Inspection& inspection, bool json) {
   for (size_t index = 0; index < inspection.artifact.targets.size(); ++index) printTarget(inspection, index);
 }
 
-void reportDevices(const std::vector<DeviceInfo>& devices, bool json) {
-  if (json) {
-    Json list = Json::array();
-    for (const DeviceInfo& found : devices)
-      list.push_back({{"name", found.device.name()},
-                      {"model", found.model},
-                      {"processors", found.processors},
-                      {"features", found.features}});
-    return print({{"devices", list}});
+void reportDevices(const std::vector<Capabilities>& devices, bool json) {
+  Json present = Json::array();
+  Json absent = Json::array();
+  std::vector<Row> reasons;
+  for (const Capabilities& found : devices) {
+    if (found.isPresent()) {
+      present.push_back(capabilitiesJson(found));
+      if (!json) std::cout << found.summary() << '\n';
+    } else {
+      absent.push_back({{"name", found.device.name()}, {"reason", found.whyAbsent}});
+      reasons.push_back({found.device.name(), found.whyAbsent});
+    }
   }
-  for (const DeviceInfo& found : devices)
-    std::cout << found.device.name() << ": " << found.model << ", " << found.processors
-              << (found.device.isHost() ? " threads\n  " : " multiprocessors\n  ") << joined(found.features)
-              << '\n';
+  if (json) return print({{"devices", present}, {"absent", absent}});
+  if (!reasons.empty()) std::cout << "absent\n";
+  printTable(reasons);
 }
 
 }  // namespace planish::tool

@@ -48,6 +48,6 @@ void reportRun(const std::vector<OutputSummary>& outputs, bool json);
 void reportBench(const Benchmark& benchmark, bool eachStep, bool json);
 void reportVerify(const Verification& verification, bool json);
 void reportInspect(const Inspection& inspection, bool json);
-void reportDevices(const std::vector<DeviceInfo>& devices, bool json);
+void reportDevices(const std::vector<Capabilities>& devices, bool json);
 
 }  // namespace planish::tool

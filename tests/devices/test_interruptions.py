@@ -1,0 +1,155 @@
+"""Cancelling, Ctrl-C, kills, full disks, and many threads at once."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import planish
+from small_models import assert_lookup, lookup_feeds, write_lookup, write_model
+
+ENDLESS = {"x": np.zeros(1, np.float32), "trips": np.array(2**62)}
+
+
+@pytest.fixture(scope="module")
+def loop(tmp_path_factory):
+    graph = """count (float[1] x, int64 trips) => (float[1] y) {
+        y = Loop(trips, , x) <body = body (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
+            on = Identity(go)
+            one = Constant <value = float {1}> ()
+            b = Add(a, one)
+        }>
+    }"""
+    return write_model(tmp_path_factory.mktemp("loop") / "loop.onnx", graph)
+
+
+def assert_counts(program):
+    assert program.run(ENDLESS | {"trips": np.array(3)})["y"].tolist() == [3]
+
+
+@pytest.mark.parametrize("device", planish.devices())
+def test_another_thread_cancels_a_loop(loop, device):
+    program = planish.compile(loop, device)
+    with pytest.raises(planish.Cancelled), planish.Cancellation() as cancellation:
+        threading.Timer(0.05, cancellation.cancel).start()
+        program.run(ENDLESS)
+    assert_counts(program)
+
+
+def test_a_cancelled_compile_leaves_the_old_file(loop, tmp_path):
+    (tmp_path / "m.pln").write_text("old")
+    with planish.Cancellation() as cancellation:
+        cancellation.cancel()
+        with pytest.raises(planish.Cancelled):
+            planish.compile_to_file(loop, tmp_path / "m.pln")
+        with pytest.raises(planish.Cancelled):
+            planish.compile(loop, "auto", cache=False)
+        with ThreadPoolExecutor() as other_thread:
+            other_thread.submit(lambda: assert_counts(planish.compile(loop, cache=False))).result()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("work", ["program.run(endless)", "planish.compile('long.onnx', cache=False)"])
+def test_ctrl_c_in_python(loop, tmp_path, work):
+    nodes = " ".join(f"p{i} = Concat <axis = 0> (x{i}, x0) x{i + 1} = Softmax(p{i})" for i in range(2000))
+    write_model(tmp_path / "long.onnx", f"long (float[3] x0) => (float[n] x2000) {{ {nodes} }}")
+    script = f"""
+import numpy, planish, signal, sys, threading
+signal.signal(signal.SIGINT, signal.default_int_handler)
+program = planish.compile(sys.argv[1])
+endless = {{"x": numpy.zeros(1, "float32"), "trips": numpy.array(2**62)}}
+threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+try:
+    {work}
+except KeyboardInterrupt:
+    print("interrupted", file=sys.stderr, flush=True)
+    print(program.run(endless | {{"trips": numpy.array(3)}})["y"])
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script, loop],
+        cwd=tmp_path,
+        env=os.environ | {"PLANISH_LOG": "info"},
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert result.stdout == "[3.]\n", result.stderr
+    assert "write took" not in result.stderr.partition("loading target")[2]
+
+
+def test_ctrl_c_in_the_tool(loop, tmp_path):
+    np.savez(tmp_path / "inputs.npz", **ENDLESS)
+    with subprocess.Popen(
+        [
+            "env",
+            "--default-signal=INT",
+            "PLANISH_LOG=info",
+            "planish",
+            "run",
+            loop,
+            "-i",
+            tmp_path / "inputs.npz",
+        ],
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as tool:
+        assert any("loading target" in line for line in tool.stderr)
+        tool.send_signal(signal.SIGINT)
+        assert tool.wait() == -signal.SIGINT
+
+
+@pytest.mark.parametrize("killed", [False, True], ids=["full", "killed"])
+@pytest.mark.parametrize(
+    "write",
+    ["program.save('out/m.pln')", "planish.compile_to_file('m.onnx', 'out/m.pln')"],
+    ids=["save", "compile"],
+)
+def test_a_write_that_stops_halfway_loses_nothing(tmp_path, write, killed):
+    """Beyond a limit on files' sizes a write fails, or with the signal's default action kills."""
+    graph = "scale (float[1] x) => (float[100000] y) { y = Mul(x, w) }"
+    write_model(tmp_path / "m.onnx", graph, w=np.arange(100_000, dtype=np.float32))
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/m.pln").write_text("old")
+    script = f"""
+import planish, resource, signal
+program = planish.compile("m.onnx")
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL if {killed} else signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+{write}
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    if killed:
+        assert result.returncode == -signal.SIGXFSZ
+    else:
+        assert "planish.Error: cannot write 'out/m.pln': File too large" in result.stderr
+    assert [path.read_text() for path in (tmp_path / "out").glob("*.pln")] == ["old"]
+    assert killed or len(list((tmp_path / "out").iterdir())) == 1
+
+
+def test_an_artifact_can_be_replaced_while_it_is_in_use(loop, tmp_path):
+    planish.compile_to_file(write_lookup(tmp_path / "m.onnx"), tmp_path / "m.pln")
+    program = planish.load(tmp_path / "m.pln")
+    planish.compile_to_file(loop, tmp_path / "m.pln")
+    assert_lookup(program.run(lookup_feeds(3)), lookup_feeds(3))
+
+
+def test_sixteen_threads_compile_and_run_at_once(tmp_path):
+    model = write_lookup(tmp_path / "m.onnx")
+    shared = planish.compile(model)
+    together = threading.Barrier(16)
+
+    def work(number):
+        feeds = lookup_feeds(number // 2 + 1)
+        together.wait()
+        own = planish.compile(model, shapes={"ids": feeds["ids"].shape}, cache=tmp_path)
+        for program in [own, shared] * 20:
+            assert_lookup(program.run(feeds), feeds)
+
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(work, range(16)))
