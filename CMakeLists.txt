@@ -1,7 +1,8 @@
 cmake_minimum_required(VERSION 3.25)
 
 option(PLANISH_COMPILER "Build more than the runtime library, which alone needs no LLVM" ON)
-if(PLANISH_COMPILER AND NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+# $CXX is not heeded, since pip always sets it, to GCC.
+if(PLANISH_COMPILER AND NOT DEFINED CMAKE_CXX_COMPILER)
   set(CMAKE_C_COMPILER clang-22)
   set(CMAKE_CXX_COMPILER clang++-22)
 endif()

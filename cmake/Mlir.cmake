@@ -26,15 +26,29 @@ endforeach()
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/unused_backends.c CONTENT "${definitions}")
 add_library(planish_unused_backends STATIC ${PROJECT_BINARY_DIR}/unused_backends.c)
 
-file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/mlir_pch.cpp CONTENT "")
-add_library(planish_mlir STATIC ${PROJECT_BINARY_DIR}/mlir_pch.cpp)
-target_include_directories(planish_mlir SYSTEM PUBLIC ${PLANISH_LLVM_ROOT}/include)
-target_link_libraries(planish_mlir PUBLIC planish_unused_backends -Wl,@${PROJECT_BINARY_DIR}/llvm_archives.rsp
-                                          z zstd)
-target_precompile_headers(
-  planish_mlir PRIVATE
-  <filesystem> <functional> <map> <set> <span> <sstream>
-  <llvm/ADT/MapVector.h> <llvm/ADT/SetVector.h> <llvm/ADT/TypeSwitch.h>
-  <mlir/Dialect/Arith/IR/Arith.h> <mlir/Dialect/LLVMIR/LLVMDialect.h> <mlir/Dialect/SCF/IR/SCF.h>
-  <mlir/Dialect/Vector/IR/VectorOps.h> <mlir/IR/Builders.h> <mlir/IR/BuiltinOps.h>
-  <mlir/IR/DialectImplementation.h> <mlir/IR/IRMapping.h>)
+add_library(planish_mlir INTERFACE)
+target_include_directories(planish_mlir SYSTEM INTERFACE ${PLANISH_LLVM_ROOT}/include)
+target_link_libraries(planish_mlir INTERFACE planish_unused_backends -Wl,@${PROJECT_BINARY_DIR}/llvm_archives.rsp
+                                             z zstd)
+
+# CMake's own precompiled headers hold the build folder's path, so ccache could share nothing between two builds.
+set(headers
+    filesystem functional map set span sstream llvm/ADT/MapVector.h llvm/ADT/SetVector.h llvm/ADT/TypeSwitch.h
+    mlir/Dialect/Arith/IR/Arith.h mlir/Dialect/LLVMIR/LLVMDialect.h mlir/Dialect/SCF/IR/SCF.h
+    mlir/Dialect/Vector/IR/VectorOps.h mlir/IR/Builders.h mlir/IR/BuiltinOps.h mlir/IR/DialectImplementation.h
+    mlir/IR/IRMapping.h)
+list(TRANSFORM headers PREPEND --include=)
+string(TOUPPER ${CMAKE_BUILD_TYPE} build_type)
+separate_arguments(flags UNIX_COMMAND "${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${build_type}}")
+add_custom_command(
+  OUTPUT mlir.pch
+  COMMAND ${CMAKE_CXX_COMPILER} ${flags} -std=c++20 -fPIC -fvisibility=hidden -fvisibility-inlines-hidden
+          -isystem ${PLANISH_LLVM_ROOT}/include -Xclang -fno-pch-timestamp -fpch-instantiate-templates ${headers}
+          -x c++-header ${PLANISH_LLVM_ROOT}/include/llvm/Config/llvm-config.h -MD -MF mlir.pch.d -o mlir.pch
+  DEPFILE mlir.pch.d)
+add_custom_target(planish_mlir_pch DEPENDS mlir.pch)
+
+function(planish_precompile_mlir target)
+  add_dependencies(${target} planish_mlir_pch)
+  target_compile_options(${target} PRIVATE "SHELL:-include-pch \"${PROJECT_BINARY_DIR}/mlir.pch\"")
+endfunction()

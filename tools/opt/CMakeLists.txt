@@ -1,5 +1,5 @@
 add_executable(planish-opt main.cpp)
 target_link_libraries(planish-opt PRIVATE planish_cpu)
-target_precompile_headers(planish-opt REUSE_FROM planish_mlir)
+planish_precompile_mlir(planish-opt)
 set_target_properties(planish-opt PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 target_compile_options(planish-opt PRIVATE -fPIC)

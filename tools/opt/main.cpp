@@ -23,7 +23,10 @@ const std::map<std::string, std::function<void(Graph&)>> kPasses{
     {"narrow-products", [](Graph& graph) { passes::narrowProducts(graph, planish::DType::u8); }},
     {"precision-f16", [](Graph& graph) { passes::applyPrecision(graph, planish::Precision::f16); }},
     {"assign-orders", passes::assignOrders},
-    {"avx2-layouts", [](Graph& graph) { planish::cpu::makeTarget("cpu:avx2")->chooseLayouts(graph); }},
+    {"avx2-layouts",
+     [](Graph& graph) {
+       planish::cpu::makeTarget(planish::cpu::processorsNamed({"cpu:avx2"}).front())->chooseLayouts(graph);
+     }},
     {"separate-outputs", passes::separateOutputs},
     {"number-faults",
      [](Graph& graph) {
