@@ -49,13 +49,15 @@ void emitScan(const Line& line, ir::ScanOp scan) {
       });
 }
 
-void emitScatter(const Line& line, ir::ScatterOp scatter, const Sharer& sharer) {
+void emitScatter(const Line& line, ir::ScatterOp scatter, const Sharer& sharer, bool copiesSource) {
   Kernel& kernel = line.kernel;
   const Expr& length = lengthOf(scatter);
-  kernel.forRange(kernel.value(sharer.number), kernel.value(length), kernel.value(sharer.count), [&](Val i) {
-    const Expr position = kernel.bind(i, length);
-    line.write(position, line.read(scatter.getSource(), position));
-  });
+  if (copiesSource)
+    kernel.forRange(kernel.value(sharer.number), kernel.value(length), kernel.value(sharer.count),
+                    [&](Val i) {
+                      const Expr position = kernel.bind(i, length);
+                      line.write(position, line.read(scatter.getSource(), position));
+                    });
   kernel.forEach(lengthOf(scatter.getUpdates()), [&](const Expr& i) {
     const Expr position = kernel.bind(line.read(scatter.getPositions(), i), length);
     const auto update = [&] {
@@ -80,14 +82,22 @@ class HeapSort {
         count_(lengthOf(sort)),
         descends_(sort.getDescending()) {}
 
-  void emit() const {
+  void emit(int lanes) const {
     const Val count = kernel_.value(count_);
     const Val top = count.like(0);
     // From the leaves up, so that a slot's children are filled before it.
     kernel_.forRange(0, count, 1, [&](Val i) { sink(count - 1 - i, count - 1 - i, count); });
-    kernel_.forRange(count, kernel_.value(lengthOf(source_)), 1, [&](Val position) {
+    const auto offer = [&](Val position) {
       kernel_.ifThen(precedes(position, get(top)), [&] { sink(position, top, count); });
-    });
+    };
+    const Val length = kernel_.value(lengthOf(source_));
+    const Val rest = lanes == 1 ? count : length - (length - count) % lanes;
+    if (lanes > 1)
+      kernel_.forRange(count, rest, lanes, [&](Val first) {
+        kernel_.ifThen(anyBeats(first, lanes, get(top)),
+                       [&] { kernel_.forRange(first, first + lanes, 1, offer); });
+      });
+    kernel_.forRange(rest, length, 1, offer);
     kernel_.forRange(1, count, 1, [&](Val i) {
       const Val displaced = get(count - i);
       set(count - i, get(top));
@@ -111,6 +121,16 @@ class HeapSort {
     Val b = line_.read(source_, kernel_.bind(second, lengthOf(source_)));
     if (descends_) std::swap(a, b);
     return isLess(a, b) | (~isLess(b, a) & (first < second));
+  }
+
+  // For `count` elements from `first` on, which come after `worst`.
+  Val anyBeats(Val first, int count, Val worst) const {
+    const Lanes lanes = kernel_.makeLanes(count);
+    const Expr start = kernel_.bind(first, max(lengthOf(source_) - count + 1, 1));
+    Val a = Elements(kernel_, lanes).read(source_, line_.at(start + lanes.index)).spread(count);
+    Val b = line_.read(source_, kernel_.bind(worst, lengthOf(source_))).spread(count);
+    if (descends_) std::swap(a, b);
+    return anyLane(isLess(a, b));
   }
 
   // Puts `position` into the slot `start` or one below it.
@@ -165,8 +185,8 @@ void Lines::emit(Kernel& kernel, const Coordinates& line, const Lanes& lanes, co
   const Line one{kernel, line, lanes};
   llvm::TypeSwitch<mlir::Operation*>(hero_)
       .Case([&](ir::ScanOp scan) { emitScan(one, scan); })
-      .Case([&](ir::ScatterOp scatter) { emitScatter(one, scatter, sharer); })
-      .Case([&](ir::SortOp sort) { HeapSort(one, sort).emit(); });
+      .Case([&](ir::ScatterOp scatter) { emitScatter(one, scatter, sharer, options_.copiesSource); })
+      .Case([&](ir::SortOp sort) { HeapSort(one, sort).emit(options_.skimmedLanes); });
 }
 
 }  // namespace planish::codegen

@@ -11,9 +11,16 @@ struct Sharer {
   Expr count = 1;
 };
 
+struct LineOptions {
+  // If not, an earlier kernel has copied a scatter's source to its result.
+  bool copiesSource = true;
+  // A sort passes over this many elements at once when none of them can be among the best.
+  int skimmedLanes = 1;
+};
+
 class Lines {
  public:
-  explicit Lines(const Fusion& fusion) : hero_(fusion.hero()) {}
+  explicit Lines(const Fusion& fusion, LineOptions options = {}) : hero_(fusion.hero()), options_(options) {}
 
   // The hero's, without the last axis.
   Shape shape() const;
@@ -28,6 +35,7 @@ class Lines {
 
  private:
   mlir::Operation* hero_;
+  LineOptions options_;
 };
 
 }  // namespace planish::codegen

@@ -14,6 +14,8 @@ constexpr int kMostRowsWhileDecoding = 4;
 // Steps that share one load of a word of codes, and of its scale.
 constexpr int64_t kStepsDecodedTogether = 16;
 constexpr int64_t kPrefetchedCodeBytes = 4096;
+// Up to this depth, passing a tile's sums through memory is a noticeable share of its time.
+constexpr int64_t kLongestShortDepth = 128;
 
 class ContractionEmitter {
  public:
@@ -76,8 +78,7 @@ class ContractionEmitter {
                 isPacked_
                     ? shareOfNextStage(at[2], stage, (tile - blockStart) * schedule_.panelsPerStage + inGroup)
                     : Pointer()};
-            multiplyWithFittingRows(work, heights);
-            task_.when(stage - (schedule_.stagesPerPanel - 1), [&] { finish(work); });
+            multiplyAndFinish(work, heights);
           });
         });
       });
@@ -165,14 +166,47 @@ class ContractionEmitter {
     return {heights.begin(), heights.end()};
   }
 
+  void multiplyAndFinish(const Work& work, const std::vector<int>& heights) {
+    const auto throughMemory = [&] {
+      multiplyWithFittingRows(work, heights);
+      task_.when(work.stage - (schedule_.stagesPerPanel - 1), [&] { finish(work); });
+    };
+    // A long epilogue would gain little, and take long to compile once for each sum.
+    const auto isCheap = [](mlir::Operation& op) {
+      auto map = mlir::dyn_cast<ir::MapOp>(op);
+      return !map || map.getFunction() == ir::ScalarOp::add || map.getFunction() == ir::ScalarOp::mul ||
+             map.getFunction() == ir::ScalarOp::maximum || map.getFunction() == ir::ScalarOp::minimum;
+    };
+    if (schedule_.stagesPerPanel != 1 || decodes_ || !llvm::all_of(task_.fusion().body(), isCheap) ||
+        !provablyAtMost(depth_, kLongestShortDepth) || columns_.knownDivisor() % tile_.width() != 0)
+      return throughMemory();
+    const auto inRegisters = [&] {
+      const Vals sums = multiply(work, tile_.rows, /*isWhole=*/true);
+      for (int vector = 0; vector < tile_.vectors; ++vector) {
+        const Lanes lanes = task_.makeLanes(tile_.lanes);
+        Elements elements(task_, lanes);
+        for (int row = 0; row < tile_.rows; ++row)
+          elements.finish(
+              {batch_, work.firstRow + row, work.panel * tile_.width() + vector * tile_.lanes + lanes.index},
+              sums[row * tile_.vectors + vector]);
+      }
+    };
+    task_.when(work.rowCount - tile_.rows, inRegisters, throughMemory);
+  }
+
   void multiplyWithFittingRows(const Work& work, llvm::ArrayRef<int> heights) {
-    if (heights.size() <= 1) return multiply(work, heights.empty() ? 1 : heights[0]);
+    if (heights.size() <= 1) return keep(work, multiply(work, heights.empty() ? 1 : heights[0]));
     task_.when(
-        work.rowCount - heights[1] - 1, [&] { multiply(work, heights[0]); },
+        work.rowCount - heights[1] - 1, [&] { keep(work, multiply(work, heights[0])); },
         [&] { multiplyWithFittingRows(work, heights.drop_front()); });
   }
 
-  void multiply(const Work& work, int height) {
+  void keep(const Work& work, const Vals& sums) const {
+    for (const auto [i, sum] : llvm::enumerate(sums))
+      (work.sums + static_cast<int64_t>(i) * tile_.lanes).store(sum);
+  }
+
+  Vals multiply(const Work& work, int height, bool isWhole = false) {
     const DotInstruction dot = tile_.step > 1 ? task_.processor().dot : DotInstruction{};
     const int count = static_cast<int>(llvm::alignTo(height, dot.rows)) * tile_.vectors;
     const auto place = [&](int sum) { return work.sums + int64_t{sum} * tile_.lanes; };
@@ -187,13 +221,13 @@ class ContractionEmitter {
     }
     Coordinates rows;
     for (int row = 0; row < height; ++row) rows.push_back(work.firstRow + row);
-    if (!rows_.isConstant() && height > 1) rows.back() = task_.let(min(rows.back(), rows_ - 1), rows_);
+    if (!isWhole && !rows_.isConstant() && height > 1)
+      rows.back() = task_.let(min(rows.back(), rows_ - 1), rows_);
     rows.resize(count / tile_.vectors, Expr(rows.back()));
     sums = task_.fold(
         schedule_.runsPerStage, swapBlocks(dot, sums, tile_.vectors),
         [&](const Expr& run, const Vals& carried) { return multiplyRun(work, rows, run, carried); });
-    sums = swapBlocks(dot, sums, tile_.vectors);
-    for (int sum = 0; sum < count; ++sum) place(sum).store(sums[sum]);
+    return swapBlocks(dot, sums, tile_.vectors);
   }
 
   Vals multiplyRun(const Work& work, const Coordinates& rows, const Expr& run, const Vals& initial) {

@@ -3,6 +3,7 @@
 #include "targets/cpu/layouts.h"
 #include "targets/cpu/linker.h"
 #include "targets/cpu/missing_instructions.h"
+#include "targets/cpu/quantizing.h"
 #include "targets/cpu/task.h"
 
 namespace planish::cpu {
@@ -10,7 +11,6 @@ namespace {
 
 std::string emit(Task& task) {
   mlir::Operation* hero = task.fusion().hero();
-  if (ir::typeOf(task.fusion().result()).elements() == 0) return "nothing";
   if (!hero) return emitMap(task);
   if (ir::worksOnLines(hero)) return emitLines(task);
   if (mlir::isa<ir::ContractionOp>(hero)) return emitContraction(task);
@@ -35,26 +35,39 @@ class CpuTarget : public codegen::Target {
 
   std::optional<DType> byteProductOperand() const override { return processor_.dot.lhs; }
 
-  void chooseLayouts(ir::Graph& graph) const override { cpu::chooseLayouts(graph, processor_); }
+  void chooseLayouts(ir::Graph& graph) const override {
+    shortenQuantizing(graph);
+    cpu::chooseLayouts(graph, processor_);
+  }
 
   codegen::CompiledFusion compile(const codegen::Fusion& fusion, const std::string& name,
                                   bool wantsListing) const override {
-    Task task(fusion, processor_);
-    const mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(task.location());
-    const mlir::Type pointer = task.pointerType();
-    std::string description;
-    defineFunction(task, *module, name, {pointer, pointer, pointer, pointer, task.indexType()},
-                   [&](const Vals& parameters) {
-                     task.begin(parameters);
-                     description = emit(task);
-                   });
-    replaceMissingInstructions(task, *module);
+    const mlir::OwningOpRef<mlir::ModuleOp> module =
+        mlir::ModuleOp::create(mlir::UnknownLoc::get(fusion.op().getContext()));
+    codegen::CompiledFusion compiled;
+    const auto addLaunch = [&](const std::string& symbol, std::string (*emitBody)(Task&)) {
+      Task task(fusion, processor_);
+      const mlir::Type pointer = task.pointerType();
+      std::string description;
+      const auto function =
+          defineFunction(task, *module, symbol, {pointer, pointer, pointer, pointer, task.indexType()},
+                         [&](const Vals& parameters) {
+                           task.begin(parameters);
+                           const bool isEmpty = ir::typeOf(fusion.result()).elements() == 0;
+                           description = isEmpty ? "nothing" : emitBody(task);
+                         });
+      replaceMissingInstructions(task, function);
+      // No task may read for a result that has no elements.
+      const Expr tasks = task.taskCount() * min(ir::typeOf(fusion.result()).elements(), 1);
+      compiled.launches.push_back({symbol, description, {tasks}, task.scratchBytes()});
+    };
+    // All threads share the copy, in the order of memory, even if the updates are one line.
+    if (mlir::isa_and_present<ir::ScatterOp>(fusion.hero())) addLaunch(name + "_copy", emitMap);
+    addLaunch(name, emit);
     const codegen::Machine machine = machineOf(processor_);
-    // No task may read for a result that has no elements.
-    const Expr tasks = task.taskCount() * min(ir::typeOf(fusion.result()).elements(), 1);
-    return {.launches = {{name, description, {tasks}, task.scratchBytes()}},
-            .code = compileModule(*module, machine, codegen::CodeForm::object),
-            .listing = wantsListing ? compileModule(*module, machine, codegen::CodeForm::assembly) : ""};
+    compiled.code = compileModule(*module, machine, codegen::CodeForm::object);
+    if (wantsListing) compiled.listing = compileModule(*module, machine, codegen::CodeForm::assembly);
+    return compiled;
   }
 
   std::vector<std::string> link(std::vector<std::string> codes) const override {

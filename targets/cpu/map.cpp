@@ -6,8 +6,9 @@
 namespace planish::cpu {
 
 std::string emitMap(Task& task) {
-  const mlir::Value result = task.fusion().result();
-  const ir::TensorType type = ir::typeOf(result);
+  const ir::TensorType type = ir::typeOf(task.fusion().result());
+  auto scatter = mlir::dyn_cast_if_present<ir::ScatterOp>(task.fusion().hero());
+  const mlir::Value result = scatter ? mlir::Value(scatter.getSource()) : task.fusion().result();
   const int lanes = task.processor().lanes(type.dtype());
   const bool hasPadding = type.layout().hasPadding(type.shape());
   const auto withinShape = [&](const Coordinates& at) {
@@ -34,7 +35,8 @@ std::string emitMap(Task& task) {
 
 std::string emitLines(Task& task) {
   constexpr int64_t kStepsPerTask = 1 << 13;
-  const codegen::Lines lines(task.fusion());
+  const codegen::Lines lines(task.fusion(),
+                             {.copiesSource = false, .skimmedLanes = task.processor().lanes(DType::f32)});
   const std::optional<int> across = lines.laneAxis();
   const int lanes = across ? task.processor().lanes(ir::dtypeOf(task.fusion().hero()->getResult(0))) : 1;
   Shape vectors = lines.shape();

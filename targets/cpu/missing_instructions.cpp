@@ -94,9 +94,9 @@ Val replacementOf(Task& task, mlir::Operation* op) {
 
 }  // namespace
 
-void replaceMissingInstructions(Task& task, mlir::ModuleOp module) {
+void replaceMissingInstructions(Task& task, mlir::Operation* function) {
   std::vector<mlir::Operation*> all;
-  module.walk([&](mlir::Operation* op) {
+  function->walk([&](mlir::Operation* op) {
     if (op->getNumResults() == 1) all.push_back(op);
   });
   for (mlir::Operation* op : all) {

@@ -1,12 +1,10 @@
 // Rewrites what LLVM would turn into calls of the C library on a processor that lacks the instruction.
 #pragma once
 
-#include <mlir/IR/BuiltinOps.h>
-
 #include "targets/cpu/task.h"
 
 namespace planish::cpu {
 
-void replaceMissingInstructions(Task& task, mlir::ModuleOp module);
+void replaceMissingInstructions(Task& task, mlir::Operation* function);
 
 }  // namespace planish::cpu

@@ -56,7 +56,8 @@ RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processo
 }
 
 ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& processor) {
-  constexpr int64_t kMultiplicationsPerTask = 1 << 20;
+  // About ten microseconds, whatever the vectors' width.
+  const int64_t multiplicationsPerTask = int64_t{processor.vectorBytes} << 14;
   // Enough to hide the fetching of the next stage.
   constexpr int64_t kLeastRowsPerBlock = 256;
   constexpr int64_t kRowsWorthSharing = 128;
@@ -93,6 +94,11 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
     const bool hasManyRows = !decodes && (shape[0] * shape[1]).estimate(1) >= kRowsWorthSharing;
     schedule.panelsPerStage =
         largestDivisorUpTo(panels, std::min(stageDepth / typicalDepth, hasManyRows ? panels : panels / 16));
+    // With no next stage to make room for, threads can keep to their own rows from kernel to kernel.
+    // With few rows, weights of half a stage take less time than sharing them would.
+    if (schedule.stagesPerPanel == 1 &&
+        panels * typicalDepth <= (hasManyRows ? 2 * stageDepth : stageDepth / 2))
+      schedule.panelsPerStage = std::max<int64_t>(panels, 1);
   }
   const int64_t rowsInCache = processor.l2Bytes / 2 / (typicalDepth * elementBytes);
   schedule.tilesPerBlock = std::max<int64_t>(rowsInCache, kLeastRowsPerBlock) / tile.rows;
@@ -100,7 +106,7 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
   schedule.tilesPerTask =
       schedule.stagesPerPanel != 1 || decodes
           ? schedule.tilesPerBlock
-          : std::clamp<int64_t>(kMultiplicationsPerTask / perTile, 1, schedule.tilesPerBlock);
+          : std::clamp<int64_t>(multiplicationsPerTask / perTile, 1, schedule.tilesPerBlock);
   return schedule;
 }
 

@@ -68,6 +68,7 @@ class Task : public codegen::Kernel {
 };
 
 // Each emitter fills a task's body, and returns a description of its schedule.
+// A scatter's source is copied by `emitMap`, and then updated by `emitLines`.
 std::string emitMap(Task& task);
 std::string emitLines(Task& task);
 std::string emitReduction(Task& task);

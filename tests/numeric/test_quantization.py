@@ -327,3 +327,11 @@ def test_bad_packing_is_refused(cpu, attributes, message):
     attributes = {"K": 32, "N": 2, "bits": 4, "block_size": 32} | attributes | MS
     with pytest.raises(planish.Error, match=message):
         cpu.run(lambda op, x: op.MatMulNBits(x, codes(2, 1, 16), f32(1, 2), **attributes), random(1, 32))
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(3), np.int8(-7), np.int16(301)], ids=repr)
+def test_ties_round_before_the_zero_point_is_added_and_nan_gives_0(device, zero):
+    x = np.append(np.arange(-700, 700) / 2, [1e9, -1e9, np.inf, -np.inf, np.nan]).astype(np.float32)
+    limits = np.iinfo(zero.dtype)
+    expected = np.nan_to_num(np.clip(np.rint(x) + zero, limits.min, limits.max)).astype(zero.dtype)
+    assert_agree(device.run(lambda op, x: op.QuantizeLinear(x, 1.0, zero), x), expected)

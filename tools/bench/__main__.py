@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from . import agree, architectures, cpu, decode, footprint, gpu, hub, quantized
+from . import agree, architectures, cpu, decode, footprint, gpu, hub, quantized, sharing
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
 from .model_files import EXPORTERS, cores
@@ -94,6 +94,10 @@ def make_parser() -> ArgumentParser:
     for command in (decoding, checking):
         command.add_argument("--device", default="cpu", help="where planish runs")
         command.add_argument("--tokens", type=positive, default=256, help="how many a decoder generates")
+
+    shared = add_command(sharing, ["minilm"])
+    shared.add_argument("--processes", type=positive, default=2 * cores(), help="how many run at once")
+    shared.add_argument("--seconds", type=positive, default=3, help="for how long")
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     for command in (on_cpu, sizing):
