@@ -1,5 +1,11 @@
 """Runs that are queued on the caller's stream. A device without streams runs them at once."""
 
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -27,3 +33,40 @@ def test_queued_runs_keep_apart_and_report_their_faults(device, tmp_path):
 def test_the_cpu_takes_no_stream(tmp_path):
     with pytest.raises(planish.Error, match="has none"):
         planish.compile(write_lookup(tmp_path / "m.onnx")).run_async(lookup_feeds(2), stream=8)
+
+
+def test_what_cuda_is_asked_to_do(tmp_path):
+    """With a mock of NVIDIA's driver, which prints each launch and each wait."""
+    script = """
+import numpy, planish
+gpu = planish.capabilities("cuda")
+assert (gpu.version, gpu.type, gpu.total_bytes, gpu.free_bytes) == ("CUDA 12.4", "discrete", 2**33, 2**32)
+assert gpu.tensor_cores and gpu.mixed_precision
+program = planish.compile("m.onnx", "cuda")
+host = {"x": numpy.ones((3, 4), "float32"), "ids": numpy.arange(3)}
+resident = {name: planish.tensor(x, "cuda") for name, x in host.items()}
+program.run(resident)
+print("# plain")
+program.run(resident)
+print("# queued")
+run = program.run_async(resident, stream=7)
+print("# synchronised twice")
+run.synchronize(), run.synchronize()
+print("# dropped")
+program.run_async(resident, stream=7)
+print("# from the host")
+program.run_async(host, stream=7)
+"""
+    write_lookup(tmp_path / "m.onnx")
+    mock = Path(shutil.which("planish")).resolve().parents[1] / "lib/mock_cuda"
+    environment = os.environ | {"LD_LIBRARY_PATH": str(mock)}
+    printed = subprocess.check_output(
+        [sys.executable, "-uc", script], cwd=tmp_path, env=environment, text=True
+    )
+    assert [part.splitlines() for part in printed.split("# ")[1:]] == [
+        ["plain", "launch on own", "wait on own"],
+        ["queued", "launch on given", "mark on given"],
+        ["synchronised twice", "wait for the mark"],
+        ["dropped", "launch on given", "mark on given", "wait for the mark"],
+        ["from the host", "wait on given", "launch on own", "wait on own"],
+    ]

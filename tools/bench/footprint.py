@@ -1,9 +1,11 @@
 """What compiling, loading and running cost on the CPU, in time and memory."""
 
+import os
 import subprocess
 import tempfile
 from argparse import Namespace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnx.parser
@@ -42,6 +44,10 @@ def measure_model(path: Path, workload: Workload, scratch: Path) -> None:
     print(f"  compile  {seconds:.2f} s, peak {peak:.0f} MB ({peak / weights:.2f}x the weights)")
     seconds = median_wall_seconds(lambda: planish.load(artifact, "cpu"), runs=5)
     print(f"  load     {seconds:.3f} s from the page cache")
+    with mock.patch.dict(os.environ, PLANISH_CACHE="1"):
+        planish.compile(path, cache=scratch)
+        seconds = median_wall_seconds(lambda: planish.compile(path, cache=scratch), runs=5)
+    print(f"  cached   {seconds:.3f} s to compile and load it again")
     _, peak = run_tool(scratch, "run", artifact, *inputs)
     print(f"  run      peak {peak:.0f} MB at {workload.size} (the weights {peak - weights:+.0f} MB)")
 
