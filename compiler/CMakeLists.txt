@@ -5,7 +5,7 @@ planish_component(
   compiler MLIR
   SOURCES constant_folder.cpp kernel_set.cpp pipeline.cpp program_builder.cpp size_table.cpp stages.cpp
           cache.cpp source.cpp standalone/entry_points.cpp standalone/standalone.cpp
-  USES planish_artifact_writer planish_cpu planish_cuda planish_onnx)
+  USES planish_artifact_writer planish_cpu planish_cuda planish_onnx planish_spirv)
 
 file(READ standalone/loader.mjs loader)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS standalone/loader.mjs)

@@ -35,6 +35,7 @@ KernelSet::KernelSet(llvm::ArrayRef<ir::FusionOp> fusions, const codegen::Target
       if (stages.dumps()) {
         stages.dump(std::filesystem::path(name).replace_extension(target.requirements().listingExtension),
                     compiled_[i].listing);
+        for (const auto& [file, listing] : compiled_[i].otherListings) stages.dump(file, listing);
         stages.dump(name + ".mlir", fingerprintOf(distinct[i]));
       }
       stages.advance(std::ssize(distinct));

@@ -10,6 +10,7 @@
 #include "targets/common/llvm_backend.h"
 #include "targets/cpu/cpu_target.h"
 #include "targets/cuda/cuda_target.h"
+#include "targets/spirv/spirv_target.h"
 
 namespace planish {
 namespace {
@@ -24,15 +25,17 @@ Targets makeTargets(const CompileOptions& options) {
   for (const std::string& name :
        llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>(names.begin(),
                                                                                      names.end())) {
-    const std::string family = name.substr(0, name.find(':'));
+    const std::string family = name.substr(0, name.find_first_of(":+-"));
     if (family == "cpu")
       cpus.push_back(name);
     else if (family == "wasm")
       fail("the target 'wasm' is compiled to a file, for a WebAssembly engine to run");
     else if (family == "cuda")
       std::ranges::move(cuda::makeTargets(name), std::back_inserter(targets));
+    else if (family == "vulkan" || family == "opencl" || family == "metal")
+      targets.push_back(spirv::makeTarget(name, options));
     else
-      fail("unknown target '", name, "'. Targets start with cpu or cuda");
+      fail("unknown target '", name, "'. Targets start with cpu, cuda, vulkan, opencl or metal");
   }
   auto place = targets.begin();
   for (const cpu::Processor& processor : cpu::processorsNamed(cpus, options.maxInstructionSet))

@@ -215,6 +215,8 @@ void ProgramBuilder::addExecutable(std::span<const ir::Block> fused,
     std::set<SizeTable::Slot> scratch;
     for (const auto [fusion, buffers] : llvm::zip(passes::runTimeFusions(*block.graph),
                                                   assignBuffers(*block.graph, kernels, constants, routine))) {
+      for (const std::string& feature : kernels[fusion].features)
+        if (!llvm::is_contained(executable.features, feature)) executable.features.push_back(feature);
       for (const codegen::Launch& launch : kernels[fusion].launches) {
         format::StepT& step = append(routine.steps);
         step.kernel = kernelOf(launch, kernels.moduleOf(fusion));

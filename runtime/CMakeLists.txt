@@ -22,6 +22,9 @@ planish_component(
           cpu/driver.cpp cpu/host.cpp cpu/thread_pool.cpp
           cuda/api.cpp cuda/device_info.cpp cuda/driver.cpp cuda/executable.cpp cuda/gpu.cpp cuda/runner.cpp
           cuda/staging.cpp cuda/step_graph.cpp
+          staged/constants.cpp staged/description.cpp staged/runner.cpp
+          opencl/api.cpp opencl/devices.cpp opencl/driver.cpp opencl/executable.cpp
+          vulkan/api.cpp vulkan/devices.cpp vulkan/driver.cpp vulkan/executable.cpp vulkan/gpu.cpp vulkan/runner.cpp
   USES ${PLANISH_CPUINFO} ${PLANISH_XXHASH} Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(planish_runtime_core SYSTEM PUBLIC ${generated})
 

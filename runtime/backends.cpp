@@ -8,6 +8,8 @@
 #include "planish/text.h"
 #include "runtime/cpu/driver.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/opencl/driver.h"
+#include "runtime/vulkan/driver.h"
 
 namespace planish {
 namespace {
@@ -22,9 +24,9 @@ const std::vector<Backend>& backends() {
   static const auto& table = *new std::vector<Backend>{
       {"cpu", false, listCpus, cpuDriver},
       {"cuda", true, listCudaDevices, cudaDriver},
-      absent("vulkan", true, "this build has no Vulkan driver"),
-      absent("opencl", true, "this build has no OpenCL driver"),
-      absent("metal", false, "it needs an Apple machine. Use vulkan for other GPUs"),
+      {"vulkan", true, listVulkanDevices, vulkanDriver},
+      {"opencl", true, listOpenClDevices, openClDriver},
+      {"metal", false, listMetalDevices, metalDriver},
       absent("wasm", false, "a WebAssembly engine runs it. Compile to a file with the target wasm"),
       absent("rocm", true, "planish has no ROCm driver. Use vulkan or opencl for an AMD GPU"),
       absent("webgpu", false, "planish has no WebGPU driver. Use vulkan for the same GPU"),

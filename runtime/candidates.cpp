@@ -83,8 +83,10 @@ std::optional<std::string> whyUnfit(const Artifact& artifact, const DeviceInfo& 
       if (std::ranges::find(info.dtypes, spec.dtype) == info.dtypes.end())
         return toText("it lacks ", spec.dtype, ", the type of '", spec.name, "'");
   const std::string family = familyOf(info.target);
-  if (std::ranges::none_of(artifact.program().executables,
-                           [&](const auto& executable) { return familyOf(executable->target) == family; }))
+  const auto interfaceOf = [](const std::string& name) { return name == "metal" ? "vulkan" : name; };
+  if (std::ranges::none_of(artifact.program().executables, [&](const auto& executable) {
+        return interfaceOf(familyOf(executable->target)) == interfaceOf(family);
+      }))
     return toText("the program has no code for ", family);
   return std::nullopt;
 }

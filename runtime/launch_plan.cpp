@@ -25,8 +25,25 @@ bool isSkipped(const format::StepT& step, std::span<const int64_t> slots) {
   return std::ranges::any_of(step.grid, [&](uint32_t slot) { return slots[slot] <= 0; });
 }
 
+std::set<uint32_t> usedConstants(const format::ExecutableT& executable) {
+  std::set<uint32_t> used;
+  for (const auto& routine : executable.routines)
+    for (const auto& step : routine->steps)
+      for (const format::Buffer& buffer : step->buffers)
+        if (buffer.space() == format::Space::Constant) used.insert(buffer.index());
+  return used;
+}
+
 void LaunchPlan::build(const format::ProgramT& program, const format::RoutineT& routine,
                        std::span<const int64_t> slots, const std::byte* weights, std::byte* arena) {
+  const auto constantAt = [&](uint32_t index) {
+    return const_cast<std::byte*>(weights) + program.constants[index].offset();
+  };
+  build(routine, slots, constantAt, arena);
+}
+
+void LaunchPlan::build(const format::RoutineT& routine, std::span<const int64_t> slots,
+                       const std::function<void*(uint32_t)>& constantAt, std::byte* arena) {
   launches_.clear();
   buffers_.clear();
   uses_.clear();
@@ -35,7 +52,7 @@ void LaunchPlan::build(const format::ProgramT& program, const format::RoutineT& 
     const Launch launch{step.get(), gridOf(*step, slots), buffers_.size()};
     for (const format::Buffer& buffer : step->buffers) {
       if (buffer.space() == format::Space::Constant) {
-        buffers_.push_back(const_cast<std::byte*>(weights) + program.constants[buffer.index()].offset());
+        buffers_.push_back(constantAt(buffer.index()));
       } else if (buffer.space() == format::Space::Arena) {
         buffers_.push_back(arena + slots[buffer.index()]);
       } else {

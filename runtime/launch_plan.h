@@ -4,6 +4,8 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -12,6 +14,8 @@
 namespace planish {
 
 bool isSkipped(const format::StepT& step, std::span<const int64_t> slots);
+
+std::set<uint32_t> usedConstants(const format::ExecutableT& executable);
 
 struct Launch {
   const format::StepT* step;
@@ -24,6 +28,9 @@ class LaunchPlan {
   // Reuses its memory, so that a change of shape allocates nothing once the plan is warm.
   void build(const format::ProgramT& program, const format::RoutineT& routine, std::span<const int64_t> slots,
              const std::byte* weights, std::byte* arena);
+  // Likewise, given where each constant is.
+  void build(const format::RoutineT& routine, std::span<const int64_t> slots,
+             const std::function<void*(uint32_t)>& constantAt, std::byte* arena);
 
   // `addressOf` takes an index into the inputs followed by the outputs. `changed` takes one into
   // `launches()`, and is called once for each launch that has a new address.
@@ -43,6 +50,8 @@ class LaunchPlan {
   }
 
   const std::vector<Launch>& launches() const { return launches_; }
+  // Those of all launches, in order.
+  std::span<void* const> buffers() const { return buffers_; }
   std::span<void* const> buffers(const Launch& launch) const {
     return std::span(buffers_).subspan(launch.firstBuffer, launch.step->buffers.size());
   }

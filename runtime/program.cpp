@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <mutex>
-#include <set>
 
 #include "planish/text.h"
 #include "runtime/artifact_layout.h"
 #include "runtime/executor.h"
+#include "runtime/launch_plan.h"
 #include "runtime/log.h"
 
 namespace planish {
@@ -19,13 +19,8 @@ Device defaultDevice(const Artifact& artifact) {
 }
 
 int64_t weightBytesOf(const Artifact& artifact, const format::ExecutableT& executable) {
-  std::set<uint32_t> used;
-  for (const auto& routine : executable.routines)
-    for (const auto& step : routine->steps)
-      for (const format::Buffer& buffer : step->buffers)
-        if (buffer.space() == format::Space::Constant) used.insert(buffer.index());
   int64_t bytes = 0;
-  for (const uint32_t index : used)
+  for (const uint32_t index : usedConstants(executable))
     bytes += static_cast<int64_t>(artifact.program().constants[index].bytes());
   return bytes;
 }

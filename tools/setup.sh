@@ -2,6 +2,7 @@
 
 build_dir=$(realpath -m "${PLANISH_BUILD_DIR:-build}")
 venv=$(realpath -m "${PLANISH_VENV:-.venv}")
+drivers=$venv/drivers
 
 apt_packages=(
   ca-certificates ccache cmake g++ git ninja-build python3-dev python3-venv time xz-utils
@@ -9,6 +10,7 @@ apt_packages=(
   liblld-22-dev libmlir-22-dev libpolly-22-dev llvm-22-dev llvm-22-tools mlir-22-tools
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libcpuinfo-dev libdlpack-dev libminizip-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
+  libspirv-cross-c-shared-dev libvulkan-dev ocl-icd-libopencl1 opencl-c-headers spirv-headers spirv-tools
   espeak-ng libgmock-dev libgtest-dev
   chromium libstdc++-12-dev-arm64-cross nodejs qemu-user
 )
@@ -40,6 +42,42 @@ install_python_group() {
   "$venv/bin/pip" install --quiet 'pip>=25.1' # The first that reads dependency groups.
   "$venv/bin/pip" install --quiet --group "$1"
   cp pyproject.toml "$stamp"
+}
+
+# Installs conda-forge's packages into a prefix, and puts that prefix's newer C++ library first.
+use_conda_packages() {
+  local prefix=$drivers/$1
+  if [[ ! -d $prefix/first ]]; then
+    if ! command -v micromamba > /dev/null; then
+      echo "Without micromamba, only this machine's own $1 devices are tested" >&2
+      return 1
+    fi
+    echo "Installing ${*:2} into $prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "${@:2}" > /dev/null || exit
+    mkdir "$prefix/first"
+    ln -s ../bin/spirv-{dis,val} ../lib/lib{gcc_s.so.1,stdc++.so.6} "$prefix/first"
+  fi
+  export PATH=$prefix/first:$PATH LD_LIBRARY_PATH=$prefix/first${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+}
+
+# Software devices for the tests. Debian's are too old for cooperative matrices and for SPIR-V. A process can use
+# only one of the two, since each brings another version of LLVM.
+
+# A complaint from the validation layers stops the process.
+use_lavapipe() {
+  local prefix=$drivers/vulkan
+  use_conda_packages vulkan 'mesa-lavapipe>=26' 'spirv-tools>=2025' 'vulkan-validation-layers>=1.4' || return 0
+  sed "s|libVkLayer|$prefix/lib/&|" "$prefix"/share/vulkan/explicit_layer.d/*validation.json > "$prefix/first/layer.json"
+  export VK_ADD_DRIVER_FILES=$prefix/share/vulkan/icd.d VK_ADD_LAYER_PATH=$prefix/first
+  export VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_KHRONOS_VALIDATION_REPORT_FLAGS=error,warn
+  export VK_KHRONOS_VALIDATION_DEBUG_ACTION=VK_DBG_LAYER_ACTION_LOG_MSG,VK_DBG_LAYER_ACTION_BREAK
+  export PLANISH_SOFTWARE_DEVICE=vulkan
+}
+
+use_pocl() {
+  use_conda_packages opencl 'pocl-cpu>=7' || return 0
+  export OCL_ICD_VENDORS=$drivers/opencl/etc/OpenCL/vendors VK_DRIVER_FILES=/dev/null
+  export PLANISH_SOFTWARE_DEVICE=opencl
 }
 
 site_packages() { "$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }

@@ -100,6 +100,8 @@ Val min(Operand a, Operand b);
 Val max(Operand a, Operand b);
 Val abs(Val x);
 Val fma(Operand a, Operand b, Operand c);
+// For where it matters that the product is not rounded, which a Vulkan device may do in `fma`.
+Val exactFma(Operand a, Operand b, Operand c);
 // An LLVM intrinsic whose operands and result are of one type, such as "llvm.sqrt".
 Val intrinsic(const char* name, std::initializer_list<Operand> operands);
 
@@ -193,7 +195,7 @@ class Code {
   bool isVisible(Val value);
 
   // Calls an LLVM intrinsic. `result` may be null.
-  Val call(llvm::StringRef name, mlir::Type result, const Vals& arguments);
+  virtual Val call(llvm::StringRef name, mlir::Type result, const Vals& arguments);
   // Inline assembly with LLVM's operand syntax and constraints.
   Vals assembly(llvm::StringRef text, llvm::StringRef constraints, llvm::ArrayRef<mlir::Type> results,
                 const Vals& arguments, bool hasSideEffects = true);
@@ -209,6 +211,16 @@ class Code {
   // Whether a needless load costs less than a branch, as it does where loads can overlap only between
   // branches.
   virtual bool avoidsBranches() const { return false; }
+
+  // ---- What a target must replace if its instructions are not IEEE's, or not LLVM's
+
+  virtual Val fusedMultiplyAdd(Val a, Val b, Val c) { return fma(a, b, c); }
+  virtual Val roundedQuotient(Val a, Val b) { return a / b; }
+  virtual Val fromF16(Val stored) { return convert(stored, f32Type()); }
+  virtual Val roundToF16(Val x) { return convert(x, storageType(DType::f16)); }
+  virtual Val anyOf(Val mask) { return notEqual(reinterpret(mask, integerType(mask.lanes())), 0); }
+  // Whether float32 functions may use float64 along the way.
+  virtual bool hasDoubles() const { return true; }
 
  private:
   mlir::OpBuilder builder_;

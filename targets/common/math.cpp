@@ -49,7 +49,7 @@ Val expOfNonPositive(Val x) {
   x = max(x, -100);
   const Val power = fma(x, std::numbers::log2e, 0);
   const Val value = x.code().exp2NonPositive(power);
-  return fma(value, fma(power, kLn2Head - std::numbers::ln2, fma(power, -kLn2Head, x)), value);
+  return fma(value, fma(power, kLn2Head - std::numbers::ln2, exactFma(power, -kLn2Head, x)), value);
 }
 
 // `small` is exp(-|x|).
@@ -66,7 +66,7 @@ Sum preciseLog(Val x) {
   // log(1 + f) is 2 atanh(s).
   const Val reciprocal = 1 / (f + 2);
   const Val s = f * reciprocal;
-  const Val sError = fma(-s, f, fma(s, -2, f)) * reciprocal;
+  const Val sError = exactFma(-s, f, fma(s, -2, f)) * reciprocal;
   const Val square = s * s;
   const Val higher =
       s * square * series(square, isDouble(x) ? 11 : 4, [](int n) { return 2.0 / (2 * n + 3); });
@@ -161,7 +161,7 @@ Val pow(Val x, Val y) {
   const Val head = withLogLimits(base, logarithm.rounded);
   // An explicit multiply-add, which unlike a product cannot be fused into its users.
   const Val power = fma(y, head, 0);
-  const Val tail = select(abs(power) < 1000, fma(y, logarithm.error, fma(y, head, -power)), 0);
+  const Val tail = select(abs(power) < 1000, fma(y, logarithm.error, exactFma(y, head, -power)), 0);
   const Val magnitude =
       select(equal(y, 0) | (equal(base, 1) & (equal(x, 1) | ~isNan(y))), 1, expOfSum(power, tail));
   const Val isWhole = equal(trunc(y), y);

@@ -93,7 +93,8 @@ Val applyScalarOp(ScalarOp function, DType dtype, const Vals& operands) {
     case ScalarOp::add: return a + b;
     case ScalarOp::sub: return a - b;
     case ScalarOp::mul: return a * b;
-    case ScalarOp::div: return isFloat(dtype) ? a / b : divideIntegers(false, dtype, a, b);
+    case ScalarOp::div:
+      return isFloat(dtype) ? a.code().roundedQuotient(a, b) : divideIntegers(false, dtype, a, b);
     case ScalarOp::rem: return remainder(dtype, a, b);
     case ScalarOp::mod: return modulo(dtype, a, b);
     case ScalarOp::pow: return isFloat(dtype) ? pow(a, b) : integerPower(dtype, a, b);
@@ -166,6 +167,7 @@ Val constantOf(Code& code, mlir::TypedAttr number, DType dtype) {
 Val fromStorage(Val stored, DType storage) {
   if (storage == DType::boolean) return notEqual(stored, 0);
   Code& code = stored.code();
+  if (storage == DType::f16) return code.fromF16(stored);
   if (storage == DType::bf16)
     return bitcast(convertUnsigned(stored, code.integerType(32)) << 16, code.f32Type());
   if (isSmallFloat(storage)) return decodeSmallFloat(stored, storage);
@@ -174,6 +176,7 @@ Val fromStorage(Val stored, DType storage) {
 }
 
 Val toStorage(Val x, DType storage) {
+  if (storage == DType::f16) return x.code().roundToF16(x);
   if (storage == DType::bf16) return x.code().roundToBf16(x);
   if (isSmallFloat(storage)) return encodeSmallFloat(x, storage);
   if (isSmallInteger(storage)) x = x & ((1 << bitWidth(storage)) - 1);

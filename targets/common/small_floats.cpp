@@ -12,6 +12,10 @@ constexpr int kBias = 127;
 // 2^-127, the least float8_e8m0fnu, is a subnormal float32.
 constexpr int kLeastPowerBits = 1 << (kMantissaBits - 1);
 
+SmallFloat bitsOf(DType dtype) {
+  return dtype == DType::f16 ? SmallFloat{10, 15, 0x7BFF, 0x7C00, 0x7E00} : formatOf(dtype);
+}
+
 double leastSubnormal(const SmallFloat& format) {
   return std::ldexp(1.0, 1 - format.bias - format.mantissaBits);
 }
@@ -22,7 +26,7 @@ int rebias(const SmallFloat& format) { return (kBias - format.bias) << format.ma
 
 Val decodeSmallFloat(Val bytes, DType dtype) {
   const mlir::Type f32 = bytes.code().f32Type();
-  const SmallFloat format = formatOf(dtype);
+  const SmallFloat format = bitsOf(dtype);
   const Val code = convertUnsigned(bytes, bytes.code().integerType(32));
   if (dtype == DType::f8e8m0)
     return select(equal(code, format.nan), NAN, bitcast(max(code << kMantissaBits, kLeastPowerBits), f32));
@@ -37,8 +41,8 @@ Val decodeSmallFloat(Val bytes, DType dtype) {
 
 Val encodeSmallFloat(Val x, DType dtype) {
   const mlir::Type i32 = x.code().integerType(32);
-  const mlir::Type byte = x.code().integerType(8);
-  const SmallFloat format = formatOf(dtype);
+  const mlir::Type byte = x.code().integerType(8 * byteWidth(dtype));
+  const SmallFloat format = bitsOf(dtype);
   const Val bits = bitcast(abs(x), i32);
   const int dropped = kMantissaBits - format.mantissaBits;
   const int half = 1 << (dropped - 1);

@@ -1,4 +1,4 @@
-// Conversions between float32 and the bytes that hold floats of up to 8 bits.
+// Conversions between float32 and the integers that hold float16, or floats of up to 8 bits.
 #pragma once
 
 #include "targets/common/code.h"

@@ -1,6 +1,8 @@
 // What the pipeline needs from each kind of hardware.
 #pragma once
 
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -32,6 +34,10 @@ struct CompiledFusion {
   std::string code;
   // Assembly for people, if asked for.
   std::string listing;
+  // Other forms of it, by the names of their files.
+  std::map<std::string, std::string> otherListings;
+  // What it needs of a device beyond the target's requirements.
+  std::set<std::string> features;
 };
 
 // What a device must have to run the code.

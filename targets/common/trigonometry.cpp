@@ -29,7 +29,7 @@ Reduced reduceModerate(Val x) {
   Val rest = x;
   const std::array<double, 3> doubleParts{kHalfPi, 0x1.1a62633145c07p-54, -0x1.f1976b7ed8fbcp-110};
   const std::array<double, 3> floatParts{0x1.921fb6p0, -0x1.777a5cp-25, -0x1.ee59dap-50};
-  for (const double part : isDouble(x) ? doubleParts : floatParts) rest = fma(quarters, -part, rest);
+  for (const double part : isDouble(x) ? doubleParts : floatParts) rest = exactFma(quarters, -part, rest);
   return {quarters, rest};
 }
 
@@ -47,7 +47,7 @@ Reduced reduceHuge(Val x) {
     const Val scaled = wide * std::ldexp(1, -shift);
     const double factor = std::ldexp(static_cast<double>(digits), shift - 4 * kDigits * (chunk + 1));
     const Val product = fma(scaled, factor, 0);
-    for (const Val part : {product, fma(scaled, factor, -product)}) {
+    for (const Val part : {product, exactFma(scaled, factor, -product)}) {
       const Sum next = exactSum(sum, moduloFour(part));
       sum = next.rounded;
       error = error + next.error;
@@ -57,12 +57,41 @@ Reduced reduceHuge(Val x) {
   return {convert(quarters, x.elementType()), convert((sum - quarters + error) * kHalfPi, x.elementType())};
 }
 
+// For float32 with no float64 to help. Its mantissa times the 96 digits of 2 / pi that its exponent picks is
+// the angle as a fixed-point number, from which whole turns overflow.
+Reduced reduceHugeInIntegers(Val x) {
+  const mlir::Type wide = x.code().integerType(64);
+  const Val bits = convertUnsigned(bitcast(abs(x), x.code().integerType(32)), wide);
+  const Val mantissa = (bits & 0x7FFFFF) | 0x800000;
+  // Counted from 32 places before the point, so that the first digit taken is worth two quarter turns.
+  const Val skipped = max((bits >> 23) - 120, 0);
+  const auto wordAt = [&](int number) {
+    Val word = bits.like(0);
+    for (int first = std::max(1 - number, 0); first < 5; ++first) {
+      uint64_t digits = 0;
+      llvm::StringRef(kTwoOverPi.substr((first + number - 1) * 8, 8)).getAsInteger(16, digits);
+      word = select(equal(skipped >> 5, first), digits, word);
+    }
+    return word;
+  };
+  const Vals words{wordAt(0), wordAt(1), wordAt(2), wordAt(3)};
+  const auto part = [&](int i) {
+    return mantissa * shiftRightUnsigned((words[i] << 32 | words[i + 1]) << (skipped & 31), 32);
+  };
+  const Val angle = (part(0) << 32) + part(1) + (part(2) >> 32);
+  const Val quarters = (angle + (int64_t{1} << 61)) >> 62;
+  const Val rest = convert(angle - (quarters << 62), x.elementType()) * (kHalfPi * 0x1p-62);
+  // An infinity has no angle.
+  const Val sign = copySign(1, x) + x * 0;
+  return {convert(quarters, x.elementType()) * sign, rest * sign};
+}
+
 Val sineAfter(int quarterTurns, Val x) {
   Code& code = x.code();
   const Reduced moderate = reduceModerate(x);
   const Val isHuge = abs(x) > (isDouble(x) ? 1e9 : 1e4);
   const auto withHuge = [&] {
-    const Reduced huge = reduceHuge(x);
+    const Reduced huge = isDouble(x) || code.hasDoubles() ? reduceHuge(x) : reduceHugeInIntegers(x);
     return Vals{select(isHuge, huge.quarters, moderate.quarters), select(isHuge, huge.rest, moderate.rest)};
   };
   const Vals reduced =
@@ -103,7 +132,7 @@ Val fmod(Val x, Val y) {
     const Val multiple = code.whileLoop(
         {divisor}, [&](const Vals& m) { return anyLane(fits(m)); },
         [&](const Vals& m) { return Vals{select(fits(m), m[0] * kStep, m[0])}; })[0];
-    const Val less = fma(-trunc(rest[0] / multiple), multiple, rest[0]);
+    const Val less = exactFma(-trunc(rest[0] / multiple), multiple, rest[0]);
     return Vals{select(rest[0] < divisor, rest[0], select(less < 0, less + multiple, less))};
   };
   const Val rest = code.whileLoop(

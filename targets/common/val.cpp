@@ -132,6 +132,11 @@ Val fma(Operand a, Operand b, Operand c) {
   return x[0].code().make<mlir::LLVM::FMAOp>(x[0].mlir(), x[1].mlir(), x[2].mlir());
 }
 
+Val exactFma(Operand a, Operand b, Operand c) {
+  const Vals x = Operand::unify({a, b, c});
+  return x[0].code().fusedMultiplyAdd(x[0], x[1], x[2]);
+}
+
 Val intrinsic(const char* name, std::initializer_list<Operand> operands) {
   const Vals x = Operand::unify(operands);
   return x[0].code().call(name, x[0].type(), x);
@@ -173,6 +178,6 @@ Val reduceLanes(Val x, const std::function<Val(Val, Val)>& combine) {
   return x;
 }
 
-Val anyLane(Val mask) { return notEqual(reinterpret(mask, mask.code().integerType(mask.lanes())), 0); }
+Val anyLane(Val mask) { return mask.code().anyOf(mask); }
 
 }  // namespace planish::codegen

@@ -1,27 +1,19 @@
 #include "targets/cuda/cuda_target.h"
 
-#include <llvm/IR/InstIterator.h>
-#include <llvm/IR/Instructions.h>
 #include <llvm/IR/Module.h>
 
 #include "runtime/cuda/device_info.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cuda/emitters.h"
 #include "targets/cuda/instructions.h"
+#include "targets/cuda/ptx_kernel.h"
 #include "targets/gpu/sweeps.h"
 
 namespace planish::cuda {
 namespace {
 
-namespace LLVM = mlir::LLVM;
-
-constexpr unsigned kGlobalSpace = 1;
-constexpr unsigned kSharedSpace = 3;
-constexpr const char* kSharedSymbol = "shared";
 // Marks every other contraction or attention. See `claimOf`.
 constexpr const char* kOddTurnAttribute = "odd_turn";
-// Swizzled tiles repeat with this period.
-constexpr int kSharedAlignment = 1024;
 
 struct Architecture {
   const char* processor;
@@ -56,41 +48,6 @@ constexpr Architecture kFromHopper{"sm_90",
 constexpr Architecture kFromAmpere{
     "sm_80", "+ptx78", 80, 0, {.multiprocessors = 108, .sharedBytes = kPortableSharedBytes}};
 
-class PtxKernel final : public gpu::BlockKernel {
- public:
-  PtxKernel(const gpu::Fusion& fusion, int indexBits, bool launchesEarly)
-      : BlockKernel(fusion, indexBits), launchesEarly_(launchesEarly) {}
-
-  Val thread() override { return call("llvm.nvvm.read.ptx.sreg.tid.x", integerType(32), {}); }
-  Val block() override { return call("llvm.nvvm.read.ptx.sreg.ctaid.x", integerType(32), {}); }
-  void barrier() override { ptx(*this, "bar.sync 0;"); }
-  Pointer shared(mlir::Type element, int64_t byteOffset) override {
-    const Pointer start(make<LLVM::AddressOfOp>(pointerType(kSharedSpace), kSharedSymbol), element,
-                        kSharedAlignment);
-    return start + byteOffset / start.elementBytes();
-  }
-  Val exchange(Val word, int distance) override {
-    return ptx(*this, "shfl.sync.bfly.b32 $0, $1, " + std::to_string(distance) + ", 31, -1;", {word},
-               {word.type()})[0];
-  }
-  void awaitInputs() override {
-    // The next kernel may start once the one before this has left the GPU.
-    if (launchesEarly_) ptx(*this, "griddepcontrol.wait; griddepcontrol.launch_dependents;");
-  }
-
-  Val exp2NonPositive(Val x) override {
-    for (int lane = 0; lane < x.lanes(); ++lane)
-      x = x.with(lane, assembly("ex2.approx.ftz.f32 $0, $1;", "=f,f", {f32Type()}, {x[lane]}, false)[0]);
-    return x;
-  }
-  Val roundToBf16(Val x) override {
-    return bitcast(convert(x, builder().getBF16Type()), storageType(DType::bf16));
-  }
-
- private:
-  bool launchesEarly_;
-};
-
 // What a block takes of its multiprocessor.
 struct Claim {
   int sharedBytes;
@@ -119,8 +76,7 @@ Claim claimOf(const gpu::Fusion& fusion, const gpu::Plan& plan, const gpu::Hardw
 }
 
 void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& claim) {
-  function.setCallingConv(llvm::CallingConv::PTX_Kernel);
-  function.setConvergent();
+  markAsPtxKernel(function);
   // Only an exact limit makes ptxas give a kernel that sets its registers as many as it is meant to start
   // with.
   if (plan.residency.blocks > 1 || plan.threads > 256)
@@ -128,12 +84,6 @@ void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& 
   else
     function.addFnAttr("nvvm.maxntid", std::to_string(plan.threads));
   if (plan.cluster > 1) function.addFnAttr("nvvm.cluster_dim", std::to_string(plan.cluster) + ",1,1");
-  for (llvm::Instruction& instruction : llvm::instructions(function)) {
-    // ptxas would move such loads down past the waits that they are meant to overlap.
-    instruction.setMetadata(llvm::LLVMContext::MD_invariant_load, nullptr);
-    if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction); call && call->isInlineAsm())
-      call->setConvergent();
-  }
 }
 
 class CudaTarget final : public codegen::Target {
@@ -165,7 +115,7 @@ class CudaTarget final : public codegen::Target {
                                   bool wantsListing) const override {
     std::vector<gpu::Plan> plans = plansFor(fusion);
     gpu::coverLargeSizes(fusion, plans);
-    const mlir::OwningOpRef<mlir::ModuleOp> module = makeModule(fusion.op().getContext());
+    const mlir::OwningOpRef<mlir::ModuleOp> module = makePtxModule(fusion.op().getContext());
     codegen::CompiledFusion compiled;
     for (const gpu::Plan& plan : plans) {
       const std::string symbol = name + "_" + std::to_string(compiled.launches.size());
@@ -196,37 +146,19 @@ class CudaTarget final : public codegen::Target {
 
  private:
   std::vector<gpu::Plan> plansFor(const gpu::Fusion& fusion) const {
-    mlir::Operation* hero = fusion.hero();
-    if (!hero) return {gpu::planMap(fusion)};
-    if (ir::worksOnLines(hero)) return {gpu::planLines(fusion)};
-    if (!gpu::arithmeticOf(hero)) return {gpu::planReduction(fusion, architecture_.hardware)};
-    return (mlir::isa<ir::AttentionOp>(hero) ? planAttention : planProduct)(fusion, architecture_.hardware);
-  }
-
-  static mlir::OwningOpRef<mlir::ModuleOp> makeModule(mlir::MLIRContext* context) {
-    Code code(context);
-    mlir::OwningOpRef<mlir::ModuleOp> module = mlir::ModuleOp::create(code.location());
-    code.builder().setInsertionPointToEnd(module->getBody());
-    code.create<LLVM::GlobalOp>(LLVM::LLVMArrayType::get(code.integerType(8), 0), false,
-                                LLVM::Linkage::External, kSharedSymbol, mlir::Attribute(), kSharedAlignment,
-                                kSharedSpace);
-    return module;
+    if (!gpu::arithmeticOf(fusion.hero())) return {gpu::planSweep(fusion, architecture_.hardware)};
+    const auto plan = mlir::isa<ir::AttentionOp>(fusion.hero()) ? planAttention : planProduct;
+    return plan(fusion, architecture_.hardware);
   }
 
   void define(mlir::ModuleOp module, const std::string& symbol, const gpu::Fusion& fusion,
               const gpu::Plan& plan) const {
     PtxKernel kernel(fusion, plan.indexBits, architecture_.hardware.launchesEarly);
-    const size_t buffers = fusion.body().getNumArguments() + 1;
-    const std::vector parameters(buffers + 2, kernel.pointerType(kGlobalSpace));
-    codegen::defineFunction(kernel, module, symbol, parameters, [&](const Vals& arguments) {
+    codegen::defineFunction(kernel, module, symbol, kernel.parameterTypes(), [&](const Vals& arguments) {
       if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
         setRegisters(kernel, claim.registers, false);
 
-      kernel.begin({.buffers = {arguments.begin(), arguments.begin() + buffers},
-                    .sizes = arguments[buffers],
-                    .status = arguments[buffers + 1],
-                    .bufferAlignment = gpu::kChunkBytes,
-                    .inputsAreSettled = false});
+      kernel.beginWith(arguments);
       plan.emit(kernel);
     });
   }

@@ -96,19 +96,23 @@ class ProductEmitter {
     kernel_.ifThen(
         multiplies_,
         [&] {
- if (movesRegisters()) setRegisters(kernel_, kMostMultiplierRegisters, true);
- kernel_.awaitInputs(); forEachTile([&](const TilePart& part) { multiplyAndFinishInWarp(part); });
+          if (movesRegisters()) setRegisters(kernel_, kMostMultiplierRegisters, true);
+          kernel_.awaitInputs();
+          forEachTile([&](const TilePart& part) { multiplyAndFinishInWarp(part); });
         },
         [&] {
- if (movesRegisters()) setRegisters(kernel_, kFewestLoaderRegisters, false);
- forEachTile([&](const TilePart&) { ring_.load(loader_); });
+          if (movesRegisters()) setRegisters(kernel_, kFewestLoaderRegisters, false);
+          forEachTile([&](const TilePart&) { ring_.load(loader_); });
           awaitCopies(kernel_);
         });
   }
 
  private:
   bool movesRegisters() const { return schedule_.multiplyingWarps() == 8 && schedule_.residency.blocks == 1; }
-  int multiplierRegisters() const { return movesRegisters() ? kMostMultiplierRegisters : registersEach(schedule_.threads(), schedule_.residency); }
+  int multiplierRegisters() const {
+    return movesRegisters() ? kMostMultiplierRegisters
+                            : registersEach(schedule_.threads(), schedule_.residency);
+  }
 
   Pointer staged(int byteOffset, Val position, int multipleOf) {
     return kernel_.shared(kernel_.f32Type(), byteOffset).advance(position, multipleOf);
@@ -267,9 +271,12 @@ class ProductEmitter {
     // The epilogue's loads start as soon as there are registers for them.
     int spareRegisters = multiplierRegisters() - schedule_.columns / 2 - kWorkingRegisters;
     const auto lookAhead = [&](int fewest) {
-      while (std::ssize(finishers) < strips && (std::ssize(finishers) < fewest || spareRegisters >= finishers[0].heldRegisters())) {
+      while (std::ssize(finishers) < strips &&
+             (std::ssize(finishers) < fewest || spareRegisters >= finishers[0].heldRegisters())) {
         const Val firstColumn = kernel_.value(part.firstColumn + finishers.size() * kStrip);
-        TileFinisher& finisher = finishers.emplace_back(kernel_, Tile{{part.batch}, firstRow, firstRow + 16, firstColumn, 16, kStrip}, thread_ & (kWarp - 1), kWarp);
+        TileFinisher& finisher = finishers.emplace_back(
+            kernel_, Tile{{part.batch}, firstRow, firstRow + 16, firstColumn, 16, kStrip},
+            thread_ & (kWarp - 1), kWarp);
         finisher.preload(Inputs::constants);
         finisher.preload(Inputs::others);
         spareRegisters -= finisher.heldRegisters();
@@ -280,16 +287,16 @@ class ProductEmitter {
     ring_.release(part.steps - 1);
     const Val corner = warp_ * (16 * kPitch);
     for (int strip = 0; strip < strips; ++strip) {
-      
       meetWarp(kernel_);
       stage(std::span(sums).subspan(strip * kStrip / 2, kStrip / 2), kStrip,
             staged(schedule_.receivedOffset(), corner, 2), kPitch);
       meetWarp(kernel_);
       spareRegisters += kStrip / 2;
-lookAhead(strip + 2);
+      lookAhead(strip + 2);
       finishers[strip].finish([&](Val row, Val column, int lanes) {
-        return staged(schedule_.receivedOffset(), corner + row * kPitch + column, lanes).load(lanes); });
-spareRegisters += finishers[strip].heldRegisters();
+        return staged(schedule_.receivedOffset(), corner + row * kPitch + column, lanes).load(lanes);
+      });
+      spareRegisters += finishers[strip].heldRegisters();
     }
   }
 
@@ -311,20 +318,14 @@ spareRegisters += finishers[strip].heldRegisters();
 std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
   auto op = mlir::cast<ir::ContractionOp>(fusion.hero());
   const Shape& shape = ir::shapeOf(op);
-  const Expr& depth = ir::shapeOf(op.getLhs())[2];
   // Rows come one by one as tokens do, or many at a time as the pixels of images do.
   const Expr allRows = shape[0] * shape[1];
   const int64_t least = allRows.estimate(1) >= 32 ? allRows.estimate(1) : kTypicalSize;
   const std::array samples{least, 2 * least, 4 * least, 12 * least, 64 * least};
   return planVariants(allRows, samples, [&](int64_t rows) {
-    const auto guess = [](const Expr& size) { return std::max<int64_t>(size.estimate(kTypicalSize), 1); };
-    const int64_t batch = shape[0].isConstant() ? guess(shape[0]) : divideUp(rows, guess(shape[1]));
-    const ProductSizes sizes{
-        batch,        divideUp(rows, batch), guess(shape[2]),
-        guess(depth), depth.isConstant(),    fusion.isConstant(ir::operandRoot(op.getRhs()))};
-    const ProductSchedule schedule = scheduleProduct(sizes, *arithmeticOf(op), hardware);
-    return Plan{.description =
-                    "product " + ir::str(Shape{shape[0], shape[1], shape[2], depth}) + ", " + schedule.str(),
+    const ProductSchedule schedule =
+        scheduleProduct(productSizesOf(fusion, rows), *arithmeticOf(op), hardware);
+    return Plan{.description = describeProduct(fusion) + ", " + schedule.str(),
                 .blocks = blocksFor(shape, schedule, hardware),
                 .threads = schedule.threads(),
                 .emit =

@@ -1,4 +1,5 @@
 planish_component(
   gpu MLIR
-  SOURCES lines.cpp operands.cpp plan.cpp product_schedule.cpp sweeps.cpp tile_finisher.cpp
+  SOURCES lines.cpp operands.cpp plan.cpp product_schedule.cpp register_multiplier.cpp shared_tile.cpp
+          sweeps.cpp tile_finisher.cpp tiled_attention.cpp tiled_product.cpp
   USES planish_codegen)

@@ -5,13 +5,17 @@
 
 namespace planish::gpu {
 
-// Threads that run in step and can exchange values.
+// Threads that run in step on an NVIDIA GPU.
 inline constexpr int kWarp = 32;
 
 struct Hardware {
   int multiprocessors;
   // The most that one block can have. A multiprocessor has no more than this and `kReservedSharedBytes`.
   int sharedBytes;
+  // Threads that can exchange values, or 1 if that takes shared memory.
+  int warp = kWarp;
+  // In a block that reduces.
+  int mostThreads = 512;
   // Blocks that can write to each other's shared memory.
   int maxCluster = 1;
   // Whether a kernel can start while the one before it still runs.

@@ -44,6 +44,18 @@ Expr largestIndex(const Fusion& fusion) {
 
 }  // namespace
 
+std::vector<mlir::Type> BlockKernel::parameterTypes() {
+  return std::vector(fusion().body().getNumArguments() + 3, pointerType(kGlobalSpace));
+}
+
+void BlockKernel::beginWith(const Vals& parameters) {
+  begin({.buffers = {parameters.begin(), parameters.end() - 2},
+         .sizes = parameters.end()[-2],
+         .status = parameters.back(),
+         .bufferAlignment = kChunkBytes,
+         .inputsAreSettled = false});
+}
+
 std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> samples,
                                const std::function<Plan(int64_t)>& planFor) {
   if (const auto fixed = work.asConstant()) return {planFor(*fixed)};

@@ -21,12 +21,20 @@ inline constexpr int kChunkBytes = 16;
 // What schedules assume of a size that is known only at run time.
 inline constexpr int64_t kTypicalSize = 128;
 
+// Of pointers, as LLVM numbers them for GPUs.
+inline constexpr unsigned kGlobalSpace = 1;
+inline constexpr unsigned kSharedSpace = 3;
+
 constexpr int64_t divideUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The code of one thread in a one-dimensional grid of one-dimensional blocks.
 class BlockKernel : public codegen::Kernel {
  public:
   using Kernel::Kernel;
+
+  // A pointer for each of the fusion's buffers, then the sizes, then the status.
+  std::vector<mlir::Type> parameterTypes();
+  void beginWith(const Vals& parameters);
 
   // Both are 32 bits wide.
   virtual Val thread() = 0;

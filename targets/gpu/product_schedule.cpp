@@ -153,6 +153,22 @@ class Scheduler {
 
 }  // namespace
 
+ProductSizes productSizesOf(const Fusion& fusion, int64_t allRows) {
+  auto op = mlir::cast<ir::ContractionOp>(fusion.hero());
+  const Shape& shape = ir::shapeOf(op);
+  const Expr& depth = ir::shapeOf(op.getLhs())[2];
+  const auto guess = [](const Expr& size) { return std::max<int64_t>(size.estimate(kTypicalSize), 1); };
+  const int64_t batch = shape[0].isConstant() ? guess(shape[0]) : divideUp(allRows, guess(shape[1]));
+  return {batch,        divideUp(allRows, batch), guess(shape[2]),
+          guess(depth), depth.isConstant(),       fusion.isConstant(ir::operandRoot(op.getRhs()))};
+}
+
+std::string describeProduct(const Fusion& fusion) {
+  Shape sizes = ir::shapeOf(fusion.hero()->getResult(0));
+  sizes.push_back(ir::shapeOf(fusion.hero()->getOperand(0))[2]);
+  return "product " + ir::str(sizes);
+}
+
 std::string ProductSchedule::str() const {
   return llvm::formatv("{0}x{1} tiles, split {2}, {3} stages{4}, {5} resident{6}", rows, columns, split,
                        stages, heldSteps > 0 ? " and held weights" : "", residency.blocks,

@@ -16,6 +16,11 @@ struct ProductSizes {
   bool isRightConstant;
 };
 
+// Those of a fusion's contraction, if it has `allRows` rows over all of its batch.
+ProductSizes productSizesOf(const Fusion& fusion, int64_t allRows);
+// "product [batch, rows, columns, depth]".
+std::string describeProduct(const Fusion& fusion);
+
 // In each block some warps multiply, while others fill a ring of steps in shared memory.
 struct ProductSchedule {
   static constexpr int kLoadingThreads = 4 * kWarp;

@@ -10,7 +10,8 @@ namespace planish::gpu {
 namespace {
 
 constexpr int kUsualThreads = 128;
-constexpr int kMostThreads = 512;
+// How many threads' values one thread fetches from shared memory.
+constexpr int kMostMembers = 16;
 // A thread with no more steps than this keeps all that it loads in registers.
 constexpr int64_t kMostUnrolled = 9;
 
@@ -42,8 +43,9 @@ void emitMap(BlockKernel& kernel, const Expr& vectors, int width) {
 struct Team {
   int size = 1;
   int stride = 1;
+  int warp = kWarp;
 
-  bool spansWarps() const { return size > 1 && size * stride > kWarp; }
+  bool spansWarps() const { return size > 1 && size * stride > warp; }
 };
 
 // Exchanges any value, as 32-bit words.
@@ -56,14 +58,9 @@ Val exchange(BlockKernel& kernel, Val value, int distance) {
   return reinterpret(value.bits() == 64 ? words : convert(words, bits), value.type());
 }
 
-// Every member gets the same bits.
-Val combineOver(BlockKernel& kernel, Team team, Val value, const std::function<Val(Val, Val)>& combine) {
-  for (int distance = team.stride; distance < std::min(team.size * team.stride, kWarp); distance *= 2)
-    value = combine(value, exchange(kernel, value, distance));
-  if (!team.spansWarps()) return value;
+using Combiner = std::function<Val(Val, Val)>;
 
-  const int stride = std::max(team.stride, kWarp);
-  const int members = team.size * team.stride / stride;
+Val combineInShared(BlockKernel& kernel, int members, int stride, Val value, const Combiner& combine) {
   const int lanes = value.lanes();
   const mlir::Type stored = value.bits() < 32 ? kernel.integerType(32) : value.elementType();
   const auto slotOf = [&](Val thread) { return kernel.shared(stored, 0).advance(thread * lanes, lanes); };
@@ -77,6 +74,16 @@ Val combineOver(BlockKernel& kernel, Team team, Val value, const std::function<V
   }
   kernel.barrier();
   return total;
+}
+
+// Every member gets the same bits.
+Val combineOver(BlockKernel& kernel, Team team, Val value, const Combiner& combine) {
+  const int span = team.size * team.stride;
+  for (int distance = team.stride; distance < std::min(span, team.warp); distance *= 2)
+    value = combine(value, exchange(kernel, value, distance));
+  for (int stride = std::max(team.stride, team.warp); stride < span; stride *= kMostMembers)
+    value = combineInShared(kernel, std::min(span / stride, kMostMembers), stride, value, combine);
+  return value;
 }
 
 // Combines terms along the inner axes, for each position along the outer ones.
@@ -186,8 +193,9 @@ class Reduction {
       return stepsEach() > kMostUnrolled && teams * team_.size < enoughThreads;
     };
     const int64_t fewestTeams = isAlong_ ? 1 : std::min<int64_t>(std::bit_ceil<uint64_t>(teams), 8);
-    while (team_.size * fewestTeams < kMostThreads && wantsMore()) team_.size *= 2;
+    while (team_.size * fewestTeams < hardware.mostThreads && wantsMore()) team_.size *= 2;
     threads_ = std::max<int>(kUsualThreads, team_.size * fewestTeams);
+    team_.warp = hardware.warp;
     if (!isAlong_) team_.stride = threads_ / team_.size;
   }
 
@@ -286,8 +294,6 @@ class Reduction {
   int threads_ = kUsualThreads;
 };
 
-}  // namespace
-
 Plan planMap(const Fusion& fusion) {
   const ir::TensorType type = ir::typeOf(fusion.result());
   const int width = lanesDividing(type.storedElements(), type.storage());
@@ -298,7 +304,11 @@ Plan planMap(const Fusion& fusion) {
           .emit = [=](BlockKernel& kernel) { emitMap(kernel, vectors, width); }};
 }
 
-Plan planReduction(const Fusion& fusion, const Hardware& hardware) {
+}  // namespace
+
+Plan planSweep(const Fusion& fusion, const Hardware& hardware) {
+  if (!fusion.hero()) return planMap(fusion);
+  if (ir::worksOnLines(fusion.hero())) return planLines(fusion);
   return Reduction(fusion, hardware).plan();
 }
 

@@ -5,13 +5,10 @@
 
 namespace planish::gpu {
 
-// For a fusion with no hero.
-Plan planMap(const Fusion& fusion);
+// For any fusion but attention.
+Plan planSweep(const Fusion& fusion, const Hardware& hardware);
 
 // For a scan, a sort or a scatter.
 Plan planLines(const Fusion& fusion);
-
-// For a reduce, a row program, or a contraction of any type.
-Plan planReduction(const Fusion& fusion, const Hardware& hardware);
 
 }  // namespace planish::gpu

@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from cuda_cases import CASES
+from gpu_cases import CASES
 
 import planish
 

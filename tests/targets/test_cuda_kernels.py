@@ -1,15 +1,13 @@
 """Each kind of CUDA code that this machine's GPU can run, against ONNX Runtime."""
 
 import numpy as np
-import onnxruntime
 import pytest
-from cuda_cases import CASES, SWEEPS, attention, dense, each
+from gpu_cases import CASES, SWEEPS, TOLERANCES, attention, check_against_onnx_runtime, dense, each
 
 import planish
 
 pytestmark = pytest.mark.skipif("cuda:0" not in planish.devices(), reason="there is no CUDA device")
 
-TOLERANCES = {"f32": 2e-6, "tf32": 1e-3, "f16": 2e-3, "bf16": 1e-2}
 SETTINGS = [
     *[("cuda", precision) for precision in TOLERANCES],
     ("cuda:sm_80", "f32"),
@@ -19,19 +17,12 @@ SETTINGS = [
 
 
 def check(case, folder, target, precision):
-    model = case.write(folder / "model.onnx")
     try:
-        program = planish.compile(model, "cuda", targets=target, precision=precision)
+        check_against_onnx_runtime(case, folder, "cuda", target, precision)
     except planish.Error as error:
         if "needs at least" not in str(error):
             raise
         pytest.skip(str(error))
-    reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    for feeds in case.feeds():
-        (expected,), actual = reference.run(None, feeds), program.run(feeds)["y"]
-        assert actual.shape == expected.shape
-        assert np.linalg.norm(actual - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
-        np.testing.assert_array_equal(program.run(feeds)["y"], actual)
 
 
 @pytest.mark.parametrize(

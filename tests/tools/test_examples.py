@@ -34,7 +34,9 @@ def test_the_native_examples(folder, language, file):
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/devices.md", "docs/tool.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/devices.md", "docs/spirv.md", "docs/tool.md"]
+)
 def test_the_code_in_the_manual_runs(folder, pytestconfig, page):
     text = (pytestconfig.rootpath / page).read_text()
     commands = re.findall(r"^planish (?:compile|run|bench|verify|inspect|devices)\b.*", text, re.MULTILINE)

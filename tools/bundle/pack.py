@@ -1,5 +1,6 @@
 """Packs an existing build, with its tests and benchmarks, for an x86-64 machine without LLVM or a network."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -43,6 +44,16 @@ def copy_binaries(build: Path, packed: Path) -> None:
         (packed / folder).mkdir()
         for name, binary in binaries.items():
             output_of("llvm-strip-22", "--strip-unneeded", binary, "-o", packed / folder / name)
+
+
+def copy_loaders(folder: Path) -> None:
+    """Containers often have NVIDIA's driver, but neither the loaders nor the files that name it to them."""
+    folder.mkdir()
+    for name in ("libvulkan.so.1", "libOpenCL.so.1"):
+        shutil.copy(Path("/usr/lib/x86_64-linux-gnu", name), folder)
+    (folder / "nvidia.icd").write_text("libnvidia-opencl.so.1\n")
+    driver = {"library_path": "libEGL_nvidia.so.0", "api_version": "1.3.0"}
+    (folder / "nvidia.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
 
 
 def python_headers(build: Path, version: str) -> Path:
@@ -93,6 +104,7 @@ def pack(build: Path, output: Path, python: str | None) -> None:
             shutil.copy(ROOT / file, bundle)
         copy_tree(build / "python/planish", bundle / "build/python/planish")
         copy_binaries(build, bundle / "build")
+        copy_loaders(bundle / "build/loaders")
         if python:
             rebuild_module(build, bundle / "build/python/planish", python)
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -11,7 +11,8 @@ namespace {
 void addCompileOptions(CLI::App& command, Request& request) {
   command
       .add_option("--target", request.targets,
-                  "cpu, cpu:x86-64, cpu:aarch64, cpu:avx2, wasm, cuda or cuda:sm_NN; may be repeated")
+                  "cpu, cpu:x86-64, cpu:aarch64, cpu:avx2, wasm, cuda, cuda:sm_NN, vulkan, opencl or metal; "
+                  "may be repeated")
       ->type_name("TARGET")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -127,7 +128,7 @@ void addCommands(CLI::App& app, Request& request) {
 }  // namespace planish::tool
 
 int main(int argc, char** argv) {
-  CLI::App app("Compiles ONNX models to CPU code and CUDA PTX, and runs them.", "planish");
+  CLI::App app("Compiles ONNX models to CPU and GPU code, and runs them.", "planish");
   planish::tool::Request request;
   try {
     app.set_version_flag("--version", "planish " PLANISH_VERSION);

@@ -1,10 +1,14 @@
-"""Small models that reach each CUDA emitter, and each of its paths."""
+"""Small models that reach each GPU emitter, and each of its paths."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
+import onnxruntime
 
+import planish
 from small_models import write_model
+
+TOLERANCES = {"f32": 2e-6, "tf32": 1e-3, "f16": 2e-3, "bf16": 1e-2}
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,18 @@ class Case:
                 name: random.standard_normal([sizes.get(size, size) for size in shape], np.float32)
                 for name, shape in self.inputs.items()
             }
+
+
+def check_against_onnx_runtime(case, folder, device, target, precision):
+    """A second run must also give the same bits."""
+    model = case.write(folder / "model.onnx")
+    program = planish.compile(model, device, targets=target, precision=precision)
+    reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    for feeds in case.feeds():
+        (expected,), actual = reference.run(None, feeds), program.run(feeds)["y"]
+        assert actual.shape == expected.shape
+        assert np.linalg.norm(actual - expected) <= TOLERANCES[precision] * np.linalg.norm(expected)
+        np.testing.assert_array_equal(program.run(feeds)["y"], actual)
 
 
 def each(name, *values):

@@ -1,0 +1,38 @@
+// A block's code for LLVM's PTX back end.
+#pragma once
+
+#include "targets/gpu/plan.h"
+
+namespace llvm {
+class Function;
+}
+
+namespace planish::cuda {
+
+using codegen::Pointer;
+using codegen::Val;
+
+class PtxKernel final : public gpu::BlockKernel {
+ public:
+  PtxKernel(const gpu::Fusion& fusion, int indexBits, bool launchesEarly)
+      : BlockKernel(fusion, indexBits), launchesEarly_(launchesEarly) {}
+
+  Val thread() override;
+  Val block() override;
+  void barrier() override;
+  Pointer shared(mlir::Type element, int64_t byteOffset) override;
+  Val exchange(Val word, int distance) override;
+  void awaitInputs() override;
+  Val exp2NonPositive(Val x) override;
+  Val roundToBf16(Val x) override;
+
+ private:
+  bool launchesEarly_;
+};
+
+// Its kernels have this much shared memory, or by default what each launch gives them.
+mlir::OwningOpRef<mlir::ModuleOp> makePtxModule(mlir::MLIRContext* context, int sharedBytes = 0);
+
+void markAsPtxKernel(llvm::Function& function);
+
+}  // namespace planish::cuda

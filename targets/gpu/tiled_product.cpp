@@ -1,0 +1,185 @@
+// A block multiplies one step of K in shared memory while its threads fetch the next into registers. The sums
+// then take the operands' place, a strip of rows at a time, on their way to the epilogue.
+#include <llvm/Support/FormatVariadic.h>
+
+#include "targets/gpu/product_schedule.h"
+#include "targets/gpu/tiled.h"
+
+namespace planish::gpu {
+namespace {
+
+struct Tiling {
+  int rows;
+  int columns;
+  int teamThreads;
+  // Teams each take a part of every step, which keeps a small tile's block busy.
+  int teams;
+  int depth;  // of a step
+  DType operands;
+
+  int threads() const { return teams * teamThreads; }
+  SharedTile left() const { return {0, rows, depth, operands}; }
+  SharedTile right() const { return {left().endChunk(), columns, depth, operands}; }
+  SharedTile staged(int stripRows) const { return {0, teams * stripRows, columns}; }
+};
+
+struct Schedule : Tiling {
+  int stripRows = rows;
+
+  int sharedBytes() const { return std::max(right().endChunk(), staged(stripRows).endChunk()) * kChunkBytes; }
+};
+
+std::vector<Tiling> tilingsFor(const Unit& unit) {
+  if (unit.threads == 1)
+    return {{4, 32, 32, 8, 128},  {16, 32, 32, 8, 128},  {32, 32, 64, 4, 64},
+            {64, 64, 256, 1, 32}, {128, 64, 256, 1, 16}, {128, 128, 256, 1, 16}};
+  std::vector<Tiling> tilings{
+      {1, 2, 1, 8, 16}, {2, 2, 1, 4, 8}, {4, 4, 4, 1, 4}, {8, 4, 4, 1, 2}, {8, 8, 8, 1, 2}};
+  for (Tiling& t : tilings)
+    t = {t.rows * unit.rows, t.columns * unit.columns, t.teamThreads * unit.threads, t.teams,
+         t.depth * unit.depth};
+  return tilings;
+}
+
+// Cuts `tiling` down to the hardware and to a short K.
+std::optional<Schedule> fitted(Tiling tiling, const ProductSizes& sizes, const Hardware& hardware,
+                               const Unit& unit) {
+  tiling.operands = unit.operands;
+  Schedule schedule{tiling};
+  const int leastDepth = std::max(unit.depth, chunkElements(Arithmetic::f16));
+  const auto isTooDeep = [&] {
+    return schedule.right().endChunk() * kChunkBytes > hardware.sharedBytes ||
+           (sizes.isDepthFixed && schedule.depth >= 2 * sizes.depth);
+  };
+  while (isTooDeep() && schedule.depth > leastDepth) schedule.depth /= 2;
+  while (schedule.teams > 1 &&
+         (schedule.teams * unit.depth > schedule.depth || schedule.threads() > hardware.mostThreads))
+    schedule.teams /= 2;
+  // Half of the shared memory leaves room for a second block.
+  const int enough = std::max(schedule.right().endChunk() * kChunkBytes, hardware.sharedBytes / 2);
+  while (schedule.sharedBytes() > std::min(enough, hardware.sharedBytes) && schedule.stripRows > unit.rows)
+    schedule.stripRows /= 2;
+  if (schedule.sharedBytes() > hardware.sharedBytes || schedule.threads() > hardware.mostThreads)
+    return std::nullopt;
+  return schedule;
+}
+
+Schedule scheduleFor(const ProductSizes& sizes, const Hardware& hardware, const Unit& unit) {
+  // What bringing one element to shared memory costs, in multiplications.
+  const int fetching = unit.threads == 1 ? 24 : 128;
+  const auto cost = [&](const Schedule& s) {
+    const int64_t tiles = sizes.batch * divideUp(sizes.rows, s.rows) * divideUp(sizes.columns, s.columns);
+    return divideUp(tiles, hardware.multiprocessors) * (s.rows * s.columns + fetching * (s.rows + s.columns));
+  };
+  std::vector<Schedule> candidates;
+  for (const Tiling& tiling : tilingsFor(unit))
+    if (const auto schedule = fitted(tiling, sizes, hardware, unit)) candidates.push_back(*schedule);
+  return std::ranges::min(candidates, {}, cost);
+}
+
+Shape gridOf(const Shape& result, const Schedule& schedule) {
+  return {result[0], ceilDiv(result[1], schedule.rows), ceilDiv(result[2], schedule.columns)};
+}
+
+class ProductEmitter {
+ public:
+  ProductEmitter(BlockKernel& kernel, const Schedule& schedule, const Unit& unit)
+      : kernel_(kernel),
+        schedule_(schedule),
+        op_(mlir::cast<ir::ContractionOp>(kernel.fusion().hero())),
+        all_{kernel.thread(), schedule.threads()},
+        team_(divideUnsigned(all_.number, schedule.teamThreads)),
+        multiplier_(unit.make(kernel, {all_.number & (schedule.teamThreads - 1), schedule.teamThreads},
+                              schedule.rows, schedule.columns)) {
+    const Shape grid = gridOf(ir::shapeOf(op_), schedule);
+    const Coordinates block = ir::delinearize(kernel.bind(kernel.block(), ir::product(grid)), grid);
+    for (const auto [coordinate, size] : llvm::zip(block, grid))
+      tile_.push_back(kernel.bind(kernel.value(coordinate), size));
+  }
+
+  void emit() {
+    kernel_.awaitInputs();
+    const Vals sums = multiply();
+    kernel_.barrier();
+    if (schedule_.stripRows == schedule_.rows) return finishStrip(sums, kernel_.i32(0));
+    kernel_.forRange(0, kernel_.i32(schedule_.rows), schedule_.stripRows, [&](Val firstRow) {
+      finishStrip(sums, firstRow);
+      kernel_.barrier();
+    });
+  }
+
+ private:
+  Vals multiply() {
+    const Shape& shape = ir::shapeOf(op_);
+    const Expr& depth = ir::shapeOf(op_.getLhs())[2];
+    const auto inLeft = [&](const Expr& row, const Expr& k) { return Coordinates{tile_[0], row, k}; };
+    const auto inRight = [&](const Expr& column, const Expr& k) { return Coordinates{tile_[0], k, column}; };
+    const TileLoader left(kernel_, all_, schedule_.left(), {op_.getLhs(), shape[1], depth, inLeft});
+    const TileLoader right(kernel_, all_, schedule_.right(), {op_.getRhs(), shape[2], depth, inRight});
+    const auto store = [&](const Vals& fromLeft, const Vals& fromRight) {
+      left.store(fromLeft);
+      right.store(fromRight, [&](Val column) { return multiplier_->placeOf(column); });
+    };
+    const int chunks = schedule_.left().chunks() / schedule_.teams;
+    const Expr steps = ceilDiv(depth, schedule_.depth);
+    const Vals firstLeft = left.fetch(tile_[1], 0);
+    store(firstLeft, right.fetch(tile_[2], 0));
+    return kernel_.fold(steps, multiplier_->zeros(), [&](const Expr& step, const Vals& before) {
+      kernel_.barrier();
+      // The step after the last is all zeros, and loads nothing.
+      const Vals nextLeft = steps == 1 ? Vals() : left.fetch(tile_[1], step + 1);
+      const Vals nextRight = steps == 1 ? Vals() : right.fetch(tile_[2], step + 1);
+      const Vals sums = multiplier_->add(before, schedule_.left(), schedule_.right(),
+                                         Multiplier::Right::transposed, team_ * chunks, chunks);
+      kernel_.barrier();
+      store(nextLeft, nextRight);
+      return sums;
+    });
+  }
+
+  void finishStrip(const Vals& sums, Val firstRow) {
+    const int rows = schedule_.stripRows;
+    const SharedTile staged = schedule_.staged(rows);
+    multiplier_->stage(sums, firstRow, rows, staged, team_ * rows);
+    kernel_.barrier();
+    const Val heroRow = kernel_.value(tile_[1] * schedule_.rows) + kernel_.index(firstRow);
+    const Val heroColumn = kernel_.value(tile_[2] * schedule_.columns);
+    TileFinisher finisher(kernel_, {{tile_[0]}, heroRow, heroRow + rows, heroColumn, rows, schedule_.columns},
+                          all_.number, all_.count);
+    finisher.finish([&](Val row, Val column, int lanes) {
+      Val sum = staged.read(kernel_, row, column, lanes);
+      for (int team = 1; team < schedule_.teams; ++team)
+        sum = sum + staged.read(kernel_, row + team * rows, column, lanes);
+      return sum;
+    });
+  }
+
+  BlockKernel& kernel_;
+  Schedule schedule_;
+  ir::ContractionOp op_;
+  Threads all_;
+  Val team_;
+  std::unique_ptr<Multiplier> multiplier_;
+  Coordinates tile_;  // the batch item, and the tile's numbers along the rows and the columns
+};
+
+}  // namespace
+
+std::vector<Plan> planTiledProduct(const Fusion& fusion, const Hardware& hardware, const Unit& unit) {
+  const Shape& shape = ir::shapeOf(fusion.hero()->getResult(0));
+  const Expr allRows = shape[0] * shape[1];
+  const int64_t least = std::max<int64_t>(allRows.estimate(1), 4);
+  const std::array samples{least, std::max(4 * least, 2 * kTypicalSize),
+                           std::max(32 * least, 32 * kTypicalSize)};
+  return planVariants(allRows, samples, [&](int64_t rows) {
+    const Schedule schedule = scheduleFor(productSizesOf(fusion, rows), hardware, unit);
+    return Plan{.description = llvm::formatv("{0}, {1}x{2} tiles in {3}, {4} teams", describeProduct(fusion),
+                                             schedule.rows, schedule.columns, unit.name, schedule.teams),
+                .blocks = ir::product(gridOf(shape, schedule)),
+                .threads = schedule.threads(),
+                .emit = [=](BlockKernel& kernel) { ProductEmitter(kernel, schedule, unit).emit(); },
+                .sharedBytes = schedule.sharedBytes()};
+  });
+}
+
+}  // namespace planish::gpu

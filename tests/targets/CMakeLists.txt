@@ -1,0 +1,2 @@
+add_library(failing_loader MODULE failing_loader.cpp)
+target_link_libraries(failing_loader PRIVATE planish_runtime_core)
