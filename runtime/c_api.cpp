@@ -118,6 +118,13 @@ planish_status planish_context_create(const planish_program* program, planish_co
 
 void planish_context_free(planish_context* context) { delete context; }
 
+planish_status planish_context_set_threads(planish_context* context, int32_t threads) {
+  return guarded([&] {
+    planish_context& own = required(context, "context");
+    own.context = Context(own.program, threads);
+  });
+}
+
 planish_status planish_context_set_state(planish_context* context, planish_state* state) {
   return guarded([&] { required(context, "context").state = state != nullptr ? state->state : nullptr; });
 }

@@ -72,8 +72,9 @@ class Context::Impl::ResidentArguments {
   std::vector<TensorView> outputViews_;
 };
 
-Context::Impl::Impl(const Program::Impl& program)
-    : program_(program), flow_(program.artifact, program.executable, *program.loaded, program.device) {}
+Context::Impl::Impl(const Program::Impl& program, int threads)
+    : program_(program),
+      flow_(program.artifact, program.executable, *program.loaded, program.device, threads) {}
 
 void Context::Impl::prepare(std::span<const TensorView> inputs, const StateInUse& state) {
   flow_.begin(inputs, state.get());
@@ -286,8 +287,11 @@ std::vector<StepProfile> Context::Impl::profileHere(std::span<const TensorView> 
   return all;
 }
 
-Context::Context(const Program& program)
-    : program_(program.impl_), impl_(std::make_unique<Impl>(*program_)) {}
+Context::Context(const Program& program, int threads) : program_(program.impl_) {
+  checkOptions({.threads = threads});
+  impl_ = std::make_unique<Impl>(*program_, threads);
+}
+
 Context::Context(Context&& other) noexcept = default;
 Context::~Context() = default;
 

@@ -52,6 +52,10 @@ class LoadedExecutable {
   virtual ~LoadedExecutable() = default;
   // One for each block. They take turns.
   virtual std::vector<std::unique_ptr<Runner>> makeRunners() const = 0;
+  // The same, with another number of the host's threads than it was loaded with. Only the CPU has any.
+  virtual std::vector<std::unique_ptr<Runner>> makeRunnersWith(size_t /*threads*/) const {
+    return makeRunners();
+  }
   // How many times a runner holds its routine's scratch memory.
   virtual size_t scratchCopies() const { return 1; }
 };

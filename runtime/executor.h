@@ -17,7 +17,7 @@ namespace planish {
 
 class Context::Impl {
  public:
-  explicit Impl(const Program::Impl& program);
+  explicit Impl(const Program::Impl& program, int threads = 0);
 
   const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs, State* state);
   std::vector<Tensor> run(std::span<const TensorView> inputs, State* state);

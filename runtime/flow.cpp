@@ -11,14 +11,14 @@ namespace planish {
 using format::Role;
 
 Flow::Flow(const Artifact& artifact, const format::ExecutableT& executable, const LoadedExecutable& loaded,
-           Device device)
+           Device device, int threads)
     : program_(artifact.program()),
       executable_(executable),
       device_(device),
       driver_(driverFor(device)),
       sizes_(artifact),
-      scratchCopies_(loaded.scratchCopies()),
-      runners_(loaded.makeRunners()),
+      scratchCopies_(threads > 0 && device.isHost() ? threads : loaded.scratchCopies()),
+      runners_(threads > 0 ? loaded.makeRunnersWith(threads) : loaded.makeRunners()),
       fitted_(runners_.size()),
       variables_(program_.variable_count) {
   while (charges_.size() < runners_.size()) charges_.emplace_back(device);

@@ -18,7 +18,7 @@ class Flow {
   // Is called after each block that has steps.
   using Observer = std::function<void(size_t block, Runner&, const Arguments&)>;
   Flow(const Artifact& artifact, const format::ExecutableT& executable, const LoadedExecutable& loaded,
-       Device device);
+       Device device, int threads);
   Flow(Flow&&) = delete;
   ~Flow();
 

@@ -104,7 +104,8 @@ class PLANISH_EXPORT Program {
 // The working memory and threads for one run at a time. Inputs and outputs are in the program's order.
 class PLANISH_EXPORT Context {
  public:
-  explicit Context(const Program& program);
+  // `threads` counts the caller's own. 0 is as many as the program was loaded with.
+  explicit Context(const Program& program, int threads = 0);
   Context(Context&& other) noexcept;
   Context& operator=(Context&& other) noexcept;
   ~Context();

@@ -101,6 +101,8 @@ planish_status planish_program_output(const planish_program* program, size_t ind
 
 planish_status planish_context_create(const planish_program* program, planish_context** context);
 void planish_context_free(planish_context* context);
+/* The CPU threads of its runs, the caller's included. 0 is as many as the program was loaded with. */
+planish_status planish_context_set_threads(planish_context* context, int32_t threads);
 /* The context's runs update `state` from now on. With null, each starts afresh. */
 planish_status planish_context_set_state(planish_context* context, planish_state* state);
 

@@ -23,7 +23,8 @@ struct CpuExecutable final : LoadedExecutable {
       kernels.push_back(reinterpret_cast<CpuKernel>(modules[kernel->module_].symbol(kernel->symbol)));
   }
 
-  std::vector<std::unique_ptr<Runner>> makeRunners() const override;
+  std::vector<std::unique_ptr<Runner>> makeRunners() const override { return makeRunnersWith(threads); }
+  std::vector<std::unique_ptr<Runner>> makeRunnersWith(size_t count) const override;
   size_t scratchCopies() const override { return threads; }
 
   const Artifact& artifact;
@@ -39,6 +40,8 @@ class Workers {
   explicit Workers(size_t threads) : threads_(threads) {}
   Workers(Workers&&) = delete;
   ~Workers() { forgetParentsThreads(); }
+
+  size_t count() const { return threads_; }
 
   void run(const Job& job, uint32_t tasks) {
     if (tasks == 1 || threads_ == 1) return job.run(0, tasks, 0);
@@ -71,7 +74,7 @@ class CpuRunner final : public Runner {
     const size_t arenaBytes = alignedBufferBytes(slots[routine_.arena_bytes]);
     scratchStride_ = alignedBufferBytes(slots[routine_.scratch_bytes]) + kBufferAlignment;
     size_t bytes = 0;
-    if (__builtin_mul_overflow(scratchStride_, code_.threads, &bytes) ||
+    if (__builtin_mul_overflow(scratchStride_, workers_->count(), &bytes) ||
         __builtin_add_overflow(bytes, arenaBytes, &bytes))
       fail("the inputs are too large, so that the working memory's size overflows");
     if (bytes > memory_.bytes().size()) {
@@ -126,8 +129,8 @@ class CpuRunner final : public Runner {
   uint32_t status_ = 0;
 };
 
-std::vector<std::unique_ptr<Runner>> CpuExecutable::makeRunners() const {
-  const auto workers = std::make_shared<Workers>(threads);
+std::vector<std::unique_ptr<Runner>> CpuExecutable::makeRunnersWith(size_t count) const {
+  const auto workers = std::make_shared<Workers>(count);
   std::vector<std::unique_ptr<Runner>> runners(executable.routines.size());
   for (size_t block = 0; block < runners.size(); ++block)
     runners[block] = std::make_unique<CpuRunner>(*this, *executable.routines[block], workers);

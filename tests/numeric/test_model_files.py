@@ -193,8 +193,10 @@ def test_external_data_that_is_cut_or_missing(tmp_path):
 
 def test_sizes_that_do_not_fit_at_run_time(device):
     program = device.compile(make_model(lambda op, a, b: op.Add(a, b), Input("n"), Input("m")))
+    # A module's messages are constants.
+    sizes = "" if device.target == "wasm" else ": 2 is not 3"
     with pytest.raises(
-        planish.Error, match=r"node 'add0' \(Add\): cannot broadcast \[n\] with \[m\]: 2 is not 3"
+        planish.Error, match=r"node 'add0' \(Add\): cannot broadcast \[n\] with \[m\]" + sizes
     ):
         program.run({"x0": random(2), "x1": random(3)})
 

@@ -1,6 +1,8 @@
 """How many threads a program starts, and that they sleep."""
 
+import json
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -43,6 +45,17 @@ def test_the_default_respects_affinity(started):
         assert not started()[1]
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize(("quota", "expected"), [("50000", 1), ("150000", 2), ("max", 2)])
+def test_the_default_respects_a_cgroups_quota(tmp_path, quota, expected):
+    if len(os.sched_getaffinity(0)) < 2 or subprocess.run(["unshare", "-rm", "true"]).returncode != 0:
+        pytest.skip("needs two cores and a mount namespace")
+    (tmp_path / "cpu.max").write_text(f"{quota} 100000")
+    # Only this child sees the made-up hierarchy.
+    script = f"mount --bind {tmp_path} /sys/fs/cgroup && planish devices --json"
+    cpu = json.loads(subprocess.check_output(["unshare", "-rm", "sh", "-c", script]))["devices"][0]
+    assert min(cpu["threads"], 2) == expected
 
 
 def test_idle_threads_sleep_until_they_are_needed(started):

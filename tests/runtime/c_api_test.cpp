@@ -80,6 +80,8 @@ TEST_F(CApiTest, LimitsMemoryAndStartsRuns) {
 }
 
 TEST_F(CApiTest, DescribesAndRuns) {
+  ASSERT_EQ(planish_context_set_threads(context, 3), PLANISH_OK);
+  EXPECT_THAT(messageOf(planish_context_set_threads(context, -1)), HasSubstr("number of threads"));
   planish_tensor_spec spec{};
   ASSERT_EQ(planish_program_input_count(program), 2U);
   ASSERT_EQ(planish_program_output(program, 0, &spec), PLANISH_OK);

@@ -45,6 +45,21 @@ TEST_F(RunTest, OneProgramServesEverySizeOnAnyNumberOfThreads) {
   }
 }
 
+TEST_F(RunTest, EachContextHasItsOwnNumberOfThreads) {
+  const auto running = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  const Feeds feeds = sampleFeeds(5000);
+  std::vector<Context> contexts;
+  for (const auto& [asked, started] : {std::pair{1, 0}, {5, 4}, {0, 2}}) {
+    const auto before = running();
+    EXPECT_EQ(floatsOf(contexts.emplace_back(program, asked).run(program.order(feeds)).at(0)),
+              sampleResult(5000));
+    EXPECT_EQ(running() - before, started);
+  }
+  EXPECT_THAT(errorOf([&] { Context(program, -1); }), HasSubstr("number of threads"));
+}
+
 TEST_F(RunTest, NamesTheInputThatIsWrong) {
   EXPECT_EQ(errorOf([&] { program.run(Feeds{}); }), "input 'x' is missing: expected float32 [n, 4]");
   EXPECT_EQ(errorWith("z", {}), "the model has no input 'z'. It takes 'x', 'rows'");

@@ -130,6 +130,8 @@ class UnderWasmtime(Foreign):
 
 
 def compile_for(target, model, **options):
+    if "threads" in options:
+        pytest.skip("an emulated program has its default threads")
     compiled = model.with_name(f"{os.urandom(4).hex()}.{'wasm' if target == 'wasm' else 'pln'}")
     try:
         planish.compile_to_file(model, compiled, targets=target, **options)

@@ -59,8 +59,8 @@ NARROW_FORMS = {
 def outputs_on(device: str, target: str | None, name: str, path: Path, options: Namespace) -> Outputs:
     model = MODELS[name]
     if isinstance(model, Encoder):
-        return list(planish.compile(path, device, targets=target).run(model.feeds).values())
-    program = planish.compile(path, device, targets=target, **decode.WITH_A_CACHE)
+        return list(planish.compile(path, device, targets=target, cache=False).run(model.feeds).values())
+    program = planish.compile(path, device, targets=target, **decode.COMPILE_OPTIONS)
     tokens = decode.tokens_for(options.tokens)
     step = decode.planish_step(program, decode.inputs_of(program, decode.MODELS[name]), tokens.shape[1])
     return decode.generate(step, tokens)[0]

@@ -25,7 +25,8 @@ from .workloads import Arrays
 
 PROMPT = 16
 PAST, PRESENT = "past_key_values.", "present."
-WITH_A_CACHE: dict[str, Any] = {
+COMPILE_OPTIONS: dict[str, Any] = {
+    "cache": False,  # Of compiled programs, which would hide the time of compiling.
     "outputs": ["logits"],
     "state": {PAST + "*": PRESENT + "*"},
     "last_position_only": ["logits"],
@@ -119,7 +120,7 @@ def measure(name: str, options: Namespace) -> bool:
     if not path.exists():
         write_whole(Decoder(name, pretrained=True), path)
     start = time.perf_counter()
-    program = planish.compile(path, options.device, threads=options.threads, **WITH_A_CACHE)
+    program = planish.compile(path, options.device, threads=options.threads, **COMPILE_OPTIONS)
     compile_seconds = time.perf_counter() - start
     tokens, inputs = tokens_for(options.tokens), inputs_of(program, MODELS[name])
     logits, seconds = generate(planish_step(program, inputs, tokens.shape[1]), tokens)

@@ -40,7 +40,7 @@ def median_wall_seconds(action: Callable[[], object], runs: int) -> float:
 
 def open_planish(path: Path, feeds: Arrays, device: str, precision: str, threads: int | None) -> Engine:
     start = time.perf_counter()
-    program = planish.compile(path, device, precision=precision, threads=threads)
+    program = planish.compile(path, device, precision=precision, threads=threads, cache=False)
     program.run(feeds)  # Whatever a driver leaves to the first run is part of compiling.
     return Engine(
         run=lambda: list(program.run(feeds).values()),
