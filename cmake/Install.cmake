@@ -1,11 +1,11 @@
 # What `pip install` and `cmake --install` put in place.
 if(SKBUILD)
   # scikit-build-core adds the Python sources. The libraries that a bare Debian lacks travel with ours.
-  install(TARGETS planish planish_python planish_tool RUNTIME_DEPENDENCY_SET needed
+  install(TARGETS planish planish_python planish_python_recording planish_tool RUNTIME_DEPENDENCY_SET needed
           LIBRARY DESTINATION planish RUNTIME DESTINATION planish/bin)
   install(RUNTIME_DEPENDENCY_SET needed PRE_INCLUDE_REGEXES planish cpuinfo protobuf PRE_EXCLUDE_REGEXES .
           LIBRARY DESTINATION planish)
-  set_target_properties(planish planish_python PROPERTIES INSTALL_RPATH $ORIGIN)
+  set_target_properties(planish planish_python planish_python_recording PROPERTIES INSTALL_RPATH $ORIGIN)
   set_target_properties(planish_tool PROPERTIES INSTALL_RPATH $ORIGIN/..)
   return()
 endif()

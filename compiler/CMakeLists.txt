@@ -14,5 +14,6 @@ file(CONFIGURE OUTPUT generated/standalone_loader.h @ONLY
 set_source_files_properties(standalone/standalone.cpp PROPERTIES INCLUDE_DIRECTORIES
                             ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
-planish_shared_library(planish api.cpp tables.cpp verify.cpp)
+add_subdirectory(recording)
+planish_shared_library(planish api.cpp tables.cpp verify.cpp $<TARGET_OBJECTS:planish_recording>)
 target_link_libraries(planish PRIVATE planish_compiler)

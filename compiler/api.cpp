@@ -1,12 +1,9 @@
 // The public ways to compile: into memory, and into a file.
 #include <system_error>
 
-#include "compiler/artifact_writer.h"
 #include "compiler/pipeline.h"
 #include "compiler/source.h"
-#include "compiler/standalone/standalone.h"
 #include "planish/planish.h"
-#include "runtime/artifact_layout.h"
 
 namespace planish {
 
@@ -22,12 +19,7 @@ void compileToFile(const std::filesystem::path& model, const std::filesystem::pa
                    const CompileOptions& options) {
   if (std::error_code absent; std::filesystem::equivalent(model, artifact, absent))
     fail("cannot write '", artifact.string(), "': it is the model itself");
-  refuseToReplaceModel(artifact);
-  if (isStandalone(artifact, options)) return compileStandalone(model, artifact, options);
-  ReplacementFile replacement(artifact);
-  ArtifactWriter writer(replacement.file());
-  compileOnnx(model, options, writer);
-  replacement.commit();
+  compileToFile(onnxSource(model), artifact, options);
 }
 
 }  // namespace planish

@@ -118,11 +118,13 @@ ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOp
   return info;
 }
 
-void compileOnnx(const std::filesystem::path& model, const CompileOptions& options, ArtifactWriter& writer) {
-  compileGraph([&] { return importOnnx(model, options); }, options, writer);
-}
+SplitGraph::SplitGraph(std::unique_ptr<ir::Graph> graph)
+    : whole(std::move(graph)), blocks(whole->splitIntoBlocks()) {}
 
-void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, const CompileOptions& options,
+SplitGraph::SplitGraph(std::unique_ptr<ir::Graph> signature, std::vector<ir::Block> blocks)
+    : whole(std::move(signature)), blocks(std::move(blocks)) {}
+
+void compileGraph(const std::function<SplitGraph()>& record, const CompileOptions& options,
                   ArtifactWriter& writer, const PipelineMode& mode) {
   const Targets named = mode.target ? Targets() : makeTargets(options);
   std::vector<const codegen::Target*> targets(mode.target ? 1 : 0, mode.target);
@@ -131,8 +133,9 @@ void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, con
   std::unique_ptr<ir::Graph> graph;
   std::vector<ir::Block> blocks;
   stages.run("import", [&] {
-    graph = record();
-    blocks = graph->splitIntoBlocks();
+    SplitGraph split = record();
+    graph = std::move(split.whole);
+    blocks = std::move(split.blocks);
     passes::planStateUpdates(blocks);
   });
   codegen::loadCodegenDialects(*graph->context());

@@ -13,9 +13,8 @@ class Target;
 }
 namespace ir {
 class Graph;
-}
-
-void compileOnnx(const std::filesystem::path& model, const CompileOptions& options, ArtifactWriter& writer);
+struct Block;
+}  // namespace ir
 
 ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOptions& options);
 
@@ -32,8 +31,17 @@ struct PipelineMode {
       noteKernel;
 };
 
+// A graph's signature, and its operations.
+struct SplitGraph {
+  SplitGraph(std::unique_ptr<ir::Graph> graph);  // NOLINT(*-explicit-*): most callers have just imported one
+  SplitGraph(std::unique_ptr<ir::Graph> signature, std::vector<ir::Block> blocks);
+
+  std::unique_ptr<ir::Graph> whole;
+  std::vector<ir::Block> blocks;
+};
+
 // `record` gives the graph, once the targets are known to be valid.
-void compileGraph(const std::function<std::unique_ptr<ir::Graph>()>& record, const CompileOptions& options,
+void compileGraph(const std::function<SplitGraph()>& record, const CompileOptions& options,
                   ArtifactWriter& writer, const PipelineMode& mode = {});
 
 // Whether the target acts on CompileOptions::precision. Fails if there is no such target.

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/onnx/import.h"
 #include "compiler/onnx/model_file.h"
-#include "compiler/pipeline.h"
+#include "compiler/standalone/standalone.h"
+#include "runtime/artifact_layout.h"
 #include "runtime/executor.h"
 
 namespace planish {
@@ -69,8 +71,8 @@ Source onnxSource(const std::filesystem::path& model) {
             for (const auto& file : importer::ModelFile(model).files())
               file ? key.add(file->bytes(), file.get()) : key.add("absent");
           },
-          [model](const CompileOptions& options, ArtifactWriter& writer) {
-            compileOnnx(model, options, writer);
+          [model](const CompileOptions& options, ArtifactWriter& writer, const PipelineMode& mode) {
+            compileGraph([&] { return importOnnx(model, options); }, options, writer, mode);
           }};
 }
 
@@ -82,11 +84,21 @@ std::shared_ptr<const Artifact> artifactOf(const Source& source, const CompileOp
 
   const File file = File::anonymous(source.name);
   ArtifactWriter writer(file);
-  source.compile(options, writer);
+  source.compile(options, writer, {});
   auto artifact = std::make_shared<const Artifact>(MappedFile(file));
   // A source that changed meanwhile may have given the artifact of its new content.
   if (cache && keyOf(source, options) == key) cache->store(key, *artifact);
   return artifact;
+}
+
+void compileToFile(const Source& source, const std::filesystem::path& artifact,
+                   const CompileOptions& options) {
+  refuseToReplaceModel(artifact);
+  if (isStandalone(artifact, options)) return compileStandalone(source, artifact, options);
+  ReplacementFile replacement(artifact);
+  ArtifactWriter writer(replacement.file());
+  source.compile(options, writer, {});
+  replacement.commit();
 }
 
 Program compileAndLoad(const Source& source, CompileOptions options, const LoadOptions& loadOptions) {

@@ -7,6 +7,7 @@
 
 #include "compiler/artifact_writer.h"
 #include "compiler/cache.h"
+#include "compiler/pipeline.h"
 #include "planish/program.h"
 
 namespace planish {
@@ -18,12 +19,16 @@ struct Source {
   // nothing is cached.
   std::function<void(CacheKey&)> identify;
   // Is called again, with fewer targets, if it fails and there is a choice of devices.
-  std::function<void(const CompileOptions&, ArtifactWriter&)> compile;
+  std::function<void(const CompileOptions&, ArtifactWriter&, const PipelineMode&)> compile;
 };
 
 Source onnxSource(const std::filesystem::path& model);
 
 std::shared_ptr<const Artifact> artifactOf(const Source& source, const CompileOptions& options);
+
+// `artifact` is replaced only once the new one is whole.
+void compileToFile(const Source& source, const std::filesystem::path& artifact,
+                   const CompileOptions& options);
 
 // Targets left at their default follow `loadOptions`.
 Program compileAndLoad(const Source& source, CompileOptions options, const LoadOptions& loadOptions);

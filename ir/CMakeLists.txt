@@ -25,7 +25,7 @@ endforeach()
 
 planish_component(
   ir MLIR
-  SOURCES blocks.cpp builder_lines.cpp flow.cpp
+  SOURCES blocks.cpp builder_adjoints.cpp builder_lines.cpp flow.cpp tape.cpp
           builder_arithmetic.cpp builder_constants.cpp builder_products.cpp builder_views.cpp composites.cpp
           dialects.cpp expr.cpp expr_bounds.cpp graph.cpp index_maps.cpp known_elements.cpp layout.cpp
           size_facts.cpp ${generated})

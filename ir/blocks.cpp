@@ -1,6 +1,7 @@
 // A graph's blocks: recording them one after another, and making a graph of each.
 #include "ir/graph.h"
 #include "ir/index_maps.h"
+#include "ir/tape.h"
 
 namespace planish::ir {
 namespace {
@@ -15,18 +16,6 @@ void dropStretching(ViewOp view) {
           (coordinate == index * isAtMost(2, size) || coordinate == index * min(size - 1, 1)))
         coordinate = index;
   view.setCoordinates(coordinates);
-}
-
-void tidy(mlir::Block& body) {
-  llvm::for_each(body.getOps<ViewOp>(), dropStretching);
-  // Sizes that turn out equal leave needless views.
-  for (mlir::Operation& op : body) {
-    if (!isView(&op) || op.getResult(0).getType() != op.getOperand(0).getType()) continue;
-    const Coordinates at = indicesOver(shapeOf(op.getResult(0)));
-    if (sourceCoordinates(&op, at) == at) op.getResult(0).replaceAllUsesWith(op.getOperand(0));
-  }
-  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (op.use_empty() && !mlir::isa<OutputOp>(op)) op.erase();
 }
 
 // Counts the loads of each variable, so that stores which nothing loads can go.
@@ -98,6 +87,20 @@ class Crossings {
 
 }  // namespace
 
+void tidy(mlir::Block& body) {
+  llvm::for_each(body.getOps<ViewOp>(), dropStretching);
+  // Sizes that turn out equal leave needless views.
+  for (mlir::Operation& op : body) {
+    op.removeAttr(kReluAttribute);
+    if (isMarker(&op)) op.getResult(0).replaceAllUsesWith(op.getOperand(0));
+    if (!isView(&op) || op.getResult(0).getType() != op.getOperand(0).getType()) continue;
+    const Coordinates at = indicesOver(shapeOf(op.getResult(0)));
+    if (sourceCoordinates(&op, at) == at) op.getResult(0).replaceAllUsesWith(op.getOperand(0));
+  }
+  for (mlir::Operation& op : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (op.use_empty() && !mlir::isa<OutputOp>(op)) op.erase();
+}
+
 Graph::~Graph() {
   // Until they are split, blocks use each other's values.
   if (module_) module_->getOperation()->dropAllReferences();
@@ -150,6 +153,10 @@ Value Graph::load(int variable, const Shape& shape, DType dtype) {
   return value;
 }
 
+mlir::Block& Graph::bodyOf(size_t block) const {
+  return block == currentBlock() ? body() : *endedBlocks_[block].module.get().getBody();
+}
+
 size_t Graph::endBlock(const std::optional<SizeFacts>& nextFacts) {
   endedBlocks_.push_back({std::move(module_), facts_, {.next = endedBlocks_.size() + 1}});
   if (nextFacts) facts_ = *nextFacts;
@@ -188,6 +195,7 @@ std::vector<Block> Graph::splitIntoBlocks() {
     blocks[number] = {std::move(graph), std::move(ended.exit)};
   }
   endedBlocks_.clear();
+  regions_.clear();
   return blocks;
 }
 

@@ -77,6 +77,8 @@ Value take(Value x, Value indices, int64_t axis);
 // Turns the trailing axes of an already padded `x` into [positions..., window...].
 Value windows(Value x, const Shape& window, std::span<const int64_t> strides,
               std::span<const int64_t> dilations);
+// Puts `factor - 1` zeros after each element along an axis.
+Value spreadOut(Value x, int axis, int64_t factor);
 // Stores `x` in this layout and element type, with zeros in the layout's padding.
 Value copy(Value x, const Layout& layout, DType storage);
 
@@ -166,6 +168,9 @@ inline Value where(Value condition, Operand a, Operand b) {
   return apply(ScalarOp::select, {condition, a, b});
 }
 inline Value clip(Value x, Operand low, Operand high) { return minimum(maximum(x, low), high); }
+// A maximum whose gradient at 0 is 0, rather than the mean of both sides'.
+Value relu(Value x);
+inline constexpr const char* kReluAttribute = "relu";
 inline Value isNan(Value x) { return ~equal(x, x); }
 
 // ---- Reductions and products (builder_products.cpp)
@@ -196,5 +201,13 @@ Value argsort(Value x, int64_t axis, const Expr& count, bool descending = false)
 // `updates` is shaped like `x` but for `axis`, and `positions`, which the caller keeps in range, broadcasts
 // to it. Without a reduction the last update of a position wins.
 Value scatter(Value x, int64_t axis, Value positions, Value updates, std::optional<Reduction> reduction = {});
+
+// ---- The reverse of reading (builder_adjoints.cpp)
+
+// A tensor of `shape` whose elements are the sums of those of `x` that a view with these stored coordinates
+// would have read there.
+Value unview(Value x, const Shape& shape, const Coordinates& coordinates);
+// Puts `updates` into `x` where `op`, a gather from a tensor shaped like `x`, reads.
+Value writeBack(Value x, GatherOp op, Value updates, std::optional<Reduction> reduction);
 
 }  // namespace planish::ir

@@ -66,6 +66,12 @@ Value apply(ScalarOp function, const std::vector<Operand>& operands) {
       graph.create<MapOp>(shape, isComparison(function) ? DType::boolean : dtype, function, arguments));
 }
 
+Value relu(Value x) {
+  const Value y = maximum(x, 0);
+  if (auto map = y.definedBy<MapOp>()) map->setAttr(kReluAttribute, x.graph().builder().getUnitAttr());
+  return y;
+}
+
 Value cast(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
   return evaluated(x.graph().create<MapOp>(x.shape(), dtype, ScalarOp::cast, mlir::ValueRange{x.mlir()}));

@@ -277,6 +277,15 @@ Value windows(Value x, const Shape& window, std::span<const int64_t> strides,
   });
 }
 
+Value spreadOut(Value x, int axis, int64_t factor) {
+  if (factor == 1) return x;
+  Shape shape = x.shape();
+  shape[axis] = shape[axis] * factor;
+  Shape after(x.rank() + 1);
+  after[axis + 1] = factor - 1;
+  return reshape(pad(unsqueeze(x, {axis + 1}), Shape(x.rank() + 1), after), shape);
+}
+
 Value copy(Value x, const Layout& layout, DType storage) {
   const Value result = x.graph().create<CopyOp>(x.shape(), x.dtype(), x.mlir());
   result.mlir().setType(typeOf(result.mlir()).withLayout(layout).withStorage(storage));

@@ -1,5 +1,7 @@
 #include "ir/composites.h"
 
+#include <numeric>
+
 namespace planish::ir {
 namespace {
 
@@ -17,28 +19,74 @@ Value decomposeNormalize(NormalizeOp op, Value x) {
   return x * (1 / sqrt(mean(x * x, {-1}, true) + op.getEpsilon().convertToDouble()));
 }
 
-Value decomposeAttention(Graph& graph, AttentionOp op) {
-  const auto operand = [&](mlir::Value x) { return widened(graph(x)); };
-  Value scores = matmul(operand(op.getQuery()), moveAxis(operand(op.getKey()), -1, -2)) *
-                 op.getScale().convertToDouble();
-  if (op.getBias()) scores = scores + operand(op.getBias());
+Value decomposeAttention(AttentionOp op, std::span<const Value> x) {
+  Value scores = matmul(widened(x[0]), moveAxis(widened(x[1]), -1, -2)) * op.getScale().convertToDouble();
+  if (op.getBias()) scores = scores + widened(x[3]);
   Value weights = softmax(scores, -1);
   if (op.getZeroNanRows()) weights = where(isNan(weights), 0, weights);
-  return matmul(weights, operand(op.getValue()));
+  return matmul(weights, widened(x[2]));
+}
+
+template <class Item>
+std::vector<Item> joined(std::initializer_list<llvm::ArrayRef<Item>> parts) {
+  std::vector<Item> all;
+  for (const auto part : parts) llvm::append_range(all, part);
+  return all;
+}
+
+std::vector<int> axesFrom(int first, int count) {
+  std::vector<int> axes(count);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Value decomposeConvolution(ConvolutionOp convolution, Value x, Value filter) {
+  const Shape& shape = shapeOf(convolution);
+  const int spatial = filter.rank() - 2;
+  const Shape window(filter.shape().begin() + 2, filter.shape().end());
+  const Shape positions(shape.begin() + 2, shape.end());
+  const Expr groups = static_cast<int64_t>(convolution.getGroups());
+  const Expr& inputs = filter.size(1);
+  const Expr outputs = floorDiv(filter.size(0), groups);
+  // [N, C, positions..., window...]
+  const Value patches = windows(x, window, convolution.getStrides(), convolution.getDilations());
+
+  if (inputs == 1 && outputs == 1) {
+    const Value taps =
+        copy(filter, Layout::ordered(joined<int>({axesFrom(1, spatial + 1), {0}})), filter.dtype());
+    const std::vector<int> reduced = axesFrom(2 + spatial, spatial);
+    return reduce(Reduction::sum,
+                  patches * reshape(taps, joined<Expr>({{groups}, Shape(spatial, 1), window})),
+                  {reduced.begin(), reduced.end()});
+  }
+  const Expr depth = product(window) * inputs;
+  const Value lhs = transpose(reshape(patches, joined<Expr>({{shape[0], groups, inputs}, positions, window})),
+                              joined<int>({{1, 0}, axesFrom(3, 2 * spatial), {2}}));
+  const Value rhs = transpose(reshape(filter, joined<Expr>({{groups, outputs, inputs}, window})),
+                              joined<int>({{0}, axesFrom(3, spatial), {2, 1}}));
+  const Value sums = contraction(reshape(lhs, {groups, shape[0] * product(positions), depth}),
+                                 reshape(rhs, {groups, depth, outputs}));
+  return reshape(transpose(reshape(sums, joined<Expr>({{groups, shape[0]}, positions, {outputs}})),
+                           joined<int>({{1, 0, 2 + spatial}, axesFrom(2, spatial)})),
+                 shape);
 }
 
 }  // namespace
 
+Value decomposed(mlir::Operation* composite, std::span<const Value> operands) {
+  const Value result =
+      llvm::TypeSwitch<mlir::Operation*, Value>(composite)
+          .Case([&](AttentionOp op) { return decomposeAttention(op, operands); })
+          .Case([&](ConvolutionOp op) { return decomposeConvolution(op, operands[0], operands[1]); })
+          .Case([&](NormalizeOp op) { return decomposeNormalize(op, widened(operands[0])); })
+          .Case([&](SoftmaxOp) { return decomposeSoftmax(widened(operands[0])); });
+  return cast(result, dtypeOf(composite->getResult(0)));
+}
+
 void decompose(Graph& graph, mlir::Operation* composite) {
   graph.insertBefore(composite);
-  Value result;
-  if (auto attention = mlir::dyn_cast<AttentionOp>(composite))
-    result = decomposeAttention(graph, attention);
-  else if (auto normalize = mlir::dyn_cast<NormalizeOp>(composite))
-    result = decomposeNormalize(normalize, widened(graph(normalize.getSource())));
-  else
-    result = decomposeSoftmax(widened(graph(mlir::cast<SoftmaxOp>(composite).getSource())));
-  composite->getResult(0).replaceAllUsesWith(cast(result, dtypeOf(composite->getResult(0))).mlir());
+  const auto operands = llvm::map_to_vector(composite->getOperands(), std::ref(graph));
+  composite->getResult(0).replaceAllUsesWith(decomposed(composite, operands).mlir());
   composite->erase();
 }
 

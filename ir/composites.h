@@ -5,7 +5,10 @@
 
 namespace planish::ir {
 
-// Replaces a softmax, a normalize or an attention with its decomposition. Attention's contains a softmax.
+// Records the decomposition of a softmax, a normalize, a convolution or an attention, on other operands of
+// the same types. Attention's contains a softmax.
+Value decomposed(mlir::Operation* composite, std::span<const Value> operands);
+// Replaces it with that.
 void decompose(Graph& graph, mlir::Operation* composite);
 
 }  // namespace planish::ir

@@ -173,6 +173,17 @@ int64_t Expr::estimate(int64_t symbolValue) const {
   return substitute(guess).constantTerm();
 }
 
+Expr Expr::withSymbols(std::span<const Expr> values) const {
+  return substitute([&](const Atom& atom) {
+    const bool isGiven = atom.kind == Atom::Kind::symbol && atom.id < std::ssize(values);
+    return isGiven ? std::optional(values[atom.id]) : std::nullopt;
+  });
+}
+
+std::optional<int64_t> Expr::evaluate(std::span<const int64_t> symbols) const {
+  return withSymbols(Shape(symbols.begin(), symbols.end())).asConstant();
+}
+
 std::string Expr::str() const {
   std::string text;
   const auto append = [&](int64_t coefficient, const std::string& factors) {

@@ -67,6 +67,10 @@ class Expr {
   Expr at(std::span<const Expr> indices) const;
   // The value when every symbol is `symbolValue`, for cost models.
   int64_t estimate(int64_t symbolValue) const;
+  // Replaces the first symbols.
+  Expr withSymbols(std::span<const Expr> values) const;
+  // Nothing if it has an index, or a symbol beyond those given.
+  std::optional<int64_t> evaluate(std::span<const int64_t> symbols) const;
 
   std::string str() const;
   size_t hash() const;

@@ -159,7 +159,8 @@ Values branch(Graph& graph, const Expr& condition, const std::function<Values()>
   graph.exitOf(fork).condition = condition;
   graph.exitOf(fork).otherwise = firstEnd + 1;
   graph.exitOf(firstEnd).next = secondEnd + 1;
-  return results.load();
+  const Region region{condition, "", {firstEnd, secondEnd}, {first, second}, results.load()};
+  return (graph.regions()[fork] = region).results;
 }
 
 Values loop(Graph& graph, const Expr& most, const Values& initial,
@@ -208,6 +209,9 @@ Values loop(Graph& graph, const Expr& most, const Values& initial,
   Values results = carried.load();
   for (const auto [stack, item] : llvm::zip(stacks, iteration.collected))
     results.push_back(graph.load(stack.first, stack.second, item.dtype()));
+  Values given = initial;
+  llvm::append_range(given, llvm::concat<Value>(iteration.carried, iteration.collected));
+  graph.regions()[entry] = {std::nullopt, "a loop", {end, end}, {given, {}}, results};
   return results;
 }
 

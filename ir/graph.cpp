@@ -66,6 +66,16 @@ int Value::axis(int64_t axis) const {
   return static_cast<int>(axis < 0 ? axis + rank() : axis);
 }
 
+void requirePlausibleSize(Value x) {
+  constexpr int kMostAxes = 32;
+  if (x.rank() > kMostAxes)
+    x.graph().fail("a tensor has ", x.rank(), " axes, and at most ", kMostAxes, " are supported");
+  uint64_t elements = 1;
+  for (const Expr& size : x.shape())
+    elements = llvm::SaturatingMultiply<uint64_t>(elements, std::max<int64_t>(size.estimate(1), 1));
+  if (elements > kMaxSize) x.graph().fail("the shape ", x.graph().describe(x.shape()), " is too large");
+}
+
 Graph::Graph() : Graph(makeContext(), std::make_shared<ConstantPool>()) {}
 
 Graph::Graph(std::shared_ptr<mlir::MLIRContext> context, std::shared_ptr<ConstantPool> constants)
@@ -86,6 +96,7 @@ std::unique_ptr<Graph> Graph::withModule(mlir::OwningOpRef<mlir::ModuleOp> modul
   copy->states_ = states_;
   copy->symbols_ = symbols_;
   copy->facts_ = facts_;
+  copy->variableCount_ = variableCount_;
   return copy;
 }
 
@@ -222,6 +233,30 @@ Expr Graph::requireBroadcast(const Expr& a, const Expr& b, const std::string& wh
 }
 
 void Graph::simplifySizes() {
+  rewriteSizes([&](const Expr& size) { return simplify(size); });
+}
+
+void Graph::substituteSymbols(std::span<const Expr> values) {
+  const auto substituted = [&](const Expr& size) { return size.withSymbols(values); };
+  for (Port& port : inputs_) {
+    for (const auto [size, name] : llvm::zip(port.shape, port.axisNames)) {
+      size = substituted(size);
+      if (size.isConstant()) name = size.str();
+    }
+  }
+  rewriteSizes(substituted);
+  const SizeFacts before = std::exchange(facts_, {});
+  for (SizeCheck check : before.checks()) {
+    check.violation = substituted(check.violation);
+    facts_.addCheck(std::move(check));
+  }
+}
+
+void Graph::rewriteSizes(llvm::function_ref<Expr(const Expr&)> rewrite) {
+  const auto rewritten = [&](Shape sizes) {
+    llvm::transform(sizes, sizes.begin(), rewrite);
+    return sizes;
+  };
   llvm::DenseMap<mlir::Type, mlir::Type> types;
   for (mlir::Operation& op : body()) {
     for (mlir::Value result : op.getResults()) {
@@ -229,12 +264,12 @@ void Graph::simplifySizes() {
       mlir::Type& simpler = types[type];
       if (!simpler)
         simpler =
-            TensorType::get(context(), simplify(type.shape()), type.dtype(), type.storage(), type.layout());
+            TensorType::get(context(), rewritten(type.shape()), type.dtype(), type.storage(), type.layout());
       result.setType(simpler);
     }
     for (const mlir::NamedAttribute& attribute : op.getAttrDictionary())
       if (auto exprs = mlir::dyn_cast<ExprsAttr>(attribute.getValue()))
-        op.setAttr(attribute.getName(), ExprsAttr::get(context(), simplify(exprs.value())));
+        op.setAttr(attribute.getName(), ExprsAttr::get(context(), rewritten(exprs.value())));
     if (auto view = mlir::dyn_cast<ViewOp>(op)) dropNeedlessStrides(view);
   }
 }

@@ -1,6 +1,8 @@
 // A graph under construction or transformation: its MLIR module, signature, constants and size facts.
 #pragma once
 
+#include <map>
+
 #include "ir/constant_pool.h"
 #include "ir/dialects.h"
 #include "ir/size_facts.h"
@@ -35,6 +37,9 @@ class Value {
   Graph* graph_ = nullptr;
   mlir::Value value_;
 };
+
+// Past its limits on axes and elements, arithmetic on sizes could wrap around or take very long.
+void requirePlausibleSize(Value x);
 
 // An input's axis: a fixed size, or none for one chosen at run time. The name is for messages only.
 struct Dimension {
@@ -103,6 +108,16 @@ struct BlockExit {
   std::vector<StateUpdate> stateUpdates;
 };
 
+// Blocks that the host runs in an order of its own: the two sides of a branch, or the body of a loop.
+struct Region {
+  std::optional<Expr> condition;  // of a branch
+  std::string name;               // of anything else, for messages
+  // Each side starts after the block before it has ended.
+  std::array<size_t, 2> lastBlocks{};
+  std::array<std::vector<Value>, 2> given;  // what each side of a branch gives, or what a loop passes on
+  std::vector<Value> results;
+};
+
 // Operations that run without the host, as a graph of their own.
 struct Block {
   std::unique_ptr<Graph> graph;
@@ -146,6 +161,10 @@ class Graph {
   // Returns its number. It leads to the next, which knows `nextFacts` or else all that this one did.
   size_t endBlock(const std::optional<SizeFacts>& nextFacts = {});
   BlockExit& exitOf(size_t block) { return endedBlocks_[block].exit; }
+  size_t currentBlock() const { return endedBlocks_.size(); }
+  mlir::Block& bodyOf(size_t block) const;
+  // By the block that leads into them.
+  std::map<size_t, Region>& regions() { return regions_; }
   const SizeFacts& facts() const { return facts_; }
   // Takes all operations out of this graph. The last block has the outputs.
   std::vector<Block> splitIntoBlocks();
@@ -183,6 +202,12 @@ class Graph {
   // The size that two sizes broadcast to.
   Expr requireBroadcast(const Expr& a, const Expr& b, const std::string& what);
   const std::vector<SizeCheck>& checks() const { return facts_.checks(); }
+  // Gives the first symbols these values, which the inputs must then have. It is for a finished block.
+  void substituteSymbols(std::span<const Expr> values);
+
+  // The first symbols' values in the call that is being recorded, if any.
+  const std::vector<int64_t>& exampleSizes() const { return exampleSizes_; }
+  void setExampleSizes(std::vector<int64_t> sizes) { exampleSizes_ = std::move(sizes); }
 
  private:
   struct EndedBlock {
@@ -197,6 +222,7 @@ class Graph {
   void require(const Expr& violation, const Expr& a, const char* relation, const Expr& b,
                const std::string& what);
   void simplifySizes();
+  void rewriteSizes(llvm::function_ref<Expr(const Expr&)> rewrite);
 
   std::shared_ptr<mlir::MLIRContext> context_;
   std::shared_ptr<ConstantPool> constants_;
@@ -209,7 +235,12 @@ class Graph {
   std::vector<SymbolSource> symbols_;
   SizeFacts facts_;
   std::vector<EndedBlock> endedBlocks_;
+  std::map<size_t, Region> regions_;
+  std::vector<int64_t> exampleSizes_;
   int variableCount_ = 0;
 };
+
+// Drops the operations of a finished block that do nothing, or that nothing uses.
+void tidy(mlir::Block& body);
 
 }  // namespace planish::ir

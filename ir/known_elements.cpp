@@ -391,4 +391,19 @@ Value evaluated(Value x) {
   return result;
 }
 
+void evaluateAgain(Graph& graph) {
+  for (mlir::Operation* op : llvm::to_vector(llvm::make_pointer_range(graph.body()))) {
+    if (op->getNumResults() == 0 || mlir::isa<InputOp, ConstantOp, SplatOp, EntropyOp>(op)) continue;
+    graph.insertBefore(op);
+    const Value x = graph(op->getResult(0));
+    const bool reducesNothing =
+        mlir::isa<ReduceOp>(op) && typeOf(op->getOperand(0)).elements() == product(x.shape());
+    const bool isFormula = mlir::isa<IotaOp, ElementsOp>(op);
+    if (isFormula && !isSmall(x.shape())) continue;
+    if (const Value simpler = reducesNothing ? reshape(graph(op->getOperand(0)), x.shape()) : evaluate(x))
+      x.mlir().replaceAllUsesWith(simpler.mlir());
+  }
+  tidy(graph.body());
+}
+
 }  // namespace planish::ir

@@ -18,5 +18,7 @@ std::optional<Expr> knownFormula(Value x);
 
 // If the operation that defines `x` can be evaluated, erases it and returns its value. Otherwise returns `x`.
 Value evaluated(Value x);
+// Does so for all operations of a finished block, whose sizes have become better known.
+void evaluateAgain(Graph& graph);
 
 }  // namespace planish::ir

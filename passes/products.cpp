@@ -1,6 +1,5 @@
 // Brings products and convolutions into the form that kernels want.
-#include <numeric>
-
+#include "ir/composites.h"
 #include "passes/matching.h"
 #include "passes/passes.h"
 
@@ -61,53 +60,6 @@ void merge(ir::Graph& graph, std::span<Projection> projections) {
   }
 }
 
-template <class Item>
-std::vector<Item> joined(std::initializer_list<llvm::ArrayRef<Item>> parts) {
-  std::vector<Item> all;
-  for (const auto part : parts) llvm::append_range(all, part);
-  return all;
-}
-
-std::vector<int> axesFrom(int first, int count) {
-  std::vector<int> axes(count);
-  std::iota(axes.begin(), axes.end(), first);
-  return axes;
-}
-
-ir::Value lowerConvolution(ir::Graph& graph, ir::ConvolutionOp convolution) {
-  const ir::Value filter = graph(convolution.getFilter());
-  const Shape& shape = ir::shapeOf(convolution);
-  const int spatial = filter.rank() - 2;
-  const Shape window(filter.shape().begin() + 2, filter.shape().end());
-  const Shape positions(shape.begin() + 2, shape.end());
-  const Expr groups = static_cast<int64_t>(convolution.getGroups());
-  const Expr& inputs = filter.size(1);
-  const Expr outputs = floorDiv(filter.size(0), groups);
-  // [N, C, positions..., window...]
-  const ir::Value patches =
-      windows(graph(convolution.getSource()), window, convolution.getStrides(), convolution.getDilations());
-
-  if (inputs == 1 && outputs == 1) {
-    const ir::Value taps =
-        copy(filter, ir::Layout::ordered(joined<int>({axesFrom(1, spatial + 1), {0}})), filter.dtype());
-    const std::vector<int> reduced = axesFrom(2 + spatial, spatial);
-    return reduce(ir::Reduction::sum,
-                  patches * reshape(taps, joined<Expr>({{groups}, Shape(spatial, 1), window})),
-                  {reduced.begin(), reduced.end()});
-  }
-  const Expr depth = ir::product(window) * inputs;
-  const ir::Value lhs =
-      transpose(reshape(patches, joined<Expr>({{shape[0], groups, inputs}, positions, window})),
-                joined<int>({{1, 0}, axesFrom(3, 2 * spatial), {2}}));
-  const ir::Value rhs = transpose(reshape(filter, joined<Expr>({{groups, outputs, inputs}, window})),
-                                  joined<int>({{0}, axesFrom(3, spatial), {2, 1}}));
-  const ir::Value product = contraction(reshape(lhs, {groups, shape[0] * ir::product(positions), depth}),
-                                        reshape(rhs, {groups, depth, outputs}));
-  return reshape(transpose(reshape(product, joined<Expr>({{groups, shape[0]}, positions, {outputs}})),
-                           joined<int>({{1, 0, 2 + spatial}, axesFrom(2, spatial)})),
-                 shape);
-}
-
 }  // namespace
 
 void mergeProducts(ir::Graph& graph) {
@@ -132,10 +84,8 @@ void mergeProducts(ir::Graph& graph) {
 }
 
 void lowerConvolutions(ir::Graph& graph) {
-  for (ir::ConvolutionOp convolution : llvm::to_vector(graph.body().getOps<ir::ConvolutionOp>())) {
-    graph.insertBefore(convolution);
-    convolution.replaceAllUsesWith(lowerConvolution(graph, convolution).mlir());
-  }
+  for (ir::ConvolutionOp convolution : llvm::to_vector(graph.body().getOps<ir::ConvolutionOp>()))
+    ir::decompose(graph, convolution);
   dropUnused(graph.body());
 }
 

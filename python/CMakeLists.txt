@@ -11,6 +11,11 @@ foreach(source IN LISTS sources ITEMS py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/planish/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
-nanobind_add_module(planish_python NB_SUPPRESS_WARNINGS NB_DOMAIN planish native.cpp devices.cpp)
+nanobind_add_module(planish_python_recording NB_SUPPRESS_WARNINGS NB_DOMAIN planish
+                    arrays.cpp conversions.cpp functions.cpp operations.cpp)
+nanobind_add_module(planish_python NB_SUPPRESS_WARNINGS NB_DOMAIN planish arrays.cpp devices.cpp native.cpp)
+add_dependencies(planish_python planish_python_recording)
 target_link_libraries(planish_python PRIVATE planish)
+target_link_libraries(planish_python_recording PRIVATE planish)
 set_target_properties(planish_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+set_target_properties(planish_python_recording PROPERTIES OUTPUT_NAME _recording LIBRARY_OUTPUT_DIRECTORY ${package})

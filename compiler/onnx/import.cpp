@@ -55,17 +55,6 @@ int64_t defaultOpset(const Repeated<onnx::OperatorSetIdProto>& imports, int64_t 
   return fallback;
 }
 
-// Past these limits, arithmetic on sizes could wrap around or take very long.
-void requirePlausibleSize(Value x) {
-  constexpr int kMostAxes = 32;
-  if (x.rank() > kMostAxes)
-    x.graph().fail("a tensor has ", x.rank(), " axes, and at most ", kMostAxes, " are supported");
-  uint64_t elements = 1;
-  for (const Expr& size : x.shape())
-    elements = llvm::SaturatingMultiply<uint64_t>(elements, std::max<int64_t>(size.estimate(1), 1));
-  if (elements > kMaxSize) x.graph().fail("the shape ", x.graph().describe(x.shape()), " is too large");
-}
-
 // From the inputs that `patterns` match to their outputs.
 std::map<std::string, std::string> pairStates(const std::map<std::string, std::string>& patterns,
                                               const Names& inputs, const Names& outputs) {
@@ -326,7 +315,7 @@ class Importer {
       return results;
     };
     return row->import(
-        Node(graph_, {node, scope.opset, inputs, attributes, file_, scope.loopCounters, importSubgraph}));
+        Node(graph_, {node, scope.opset, inputs, attributes, &file_, scope.loopCounters, importSubgraph}));
   }
 
   const onnx::FunctionProto* findFunction(const onnx::NodeProto& node) const {
@@ -339,17 +328,10 @@ class Importer {
 
   const Operator& findOperator(const std::string& type, int64_t opset, const onnx::NodeProto& node,
                                const Attributes& attributes) const {
-    const auto found = operatorTable().find(type);
-    if (found == operatorTable().end()) graph_.fail("this operator is not supported");
-    const Operator& row = found->second;
+    const Operator& row = importer::findOperator(graph_, type, node.input_size(), attributes);
     if (isDefaultDomain(node.domain()) && opset < row.firstOpset)
       graph_.fail("this operator is supported from opset ", row.firstOpset, ", and the model uses opset ",
                   opset);
-    if (node.input_size() > row.mostInputs)
-      graph_.fail("it has ", node.input_size(), " inputs, but takes at most ", row.mostInputs);
-    for (const auto& [name, attribute] : attributes)
-      if (!llvm::is_contained(llvm::split(row.attributes, ' '), name))
-        graph_.fail("attribute '", name, "' is not supported");
     return row;
   }
 

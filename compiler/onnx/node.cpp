@@ -149,6 +149,8 @@ bool Node::flag(std::string_view name, bool fallback) const {
 }
 
 double Node::real(std::string_view name, std::optional<double> fallback) const {
+  if (has(name) && source_.attributes.find(name)->second->type() == AttributeProto::INT)
+    return static_cast<double>(integer(name));
   return fallback && !has(name) ? *fallback : attribute(name, AttributeProto::FLOAT).f();
 }
 
@@ -184,7 +186,8 @@ DType Node::dtype(std::string_view name, std::optional<DType> fallback) const {
 }
 
 Value Node::tensor(std::string_view name) const {
-  return source_.file.constant(graph_, attribute(name, AttributeProto::TENSOR).t());
+  const AttributeProto& given = attribute(name, AttributeProto::TENSOR);
+  return source_.file->constant(graph_, given.t());
 }
 
 Value Node::integerTensor(std::string_view name) const {

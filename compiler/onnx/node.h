@@ -15,6 +15,8 @@ namespace planish::importer {
 
 using namespace ir;  // NOLINT(*-using-namespace): importers are written in the builder's words
 
+using ir::Shape;  // not the runtime's
+
 class ModelFile;
 using Integers = std::vector<int64_t>;
 
@@ -41,7 +43,7 @@ class Node {
     int64_t opset;
     std::vector<Binding> inputs;
     Attributes attributes;
-    ModelFile& file;
+    ModelFile* file;  // null where no attribute is a tensor or a graph
     std::vector<Expr> loopCounters;
     std::function<Results(const onnx::GraphProto&, const std::vector<Binding>&, const std::optional<Expr>&)>
         importSubgraph;

@@ -1,5 +1,7 @@
 #include "compiler/onnx/operators.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 namespace planish::importer {
 
 const std::map<std::string_view, Operator>& operatorTable() {
@@ -15,6 +17,18 @@ const std::map<std::string_view, Operator>& operatorTable() {
     return all;
   }();
   return table;
+}
+
+const Operator& findOperator(const Graph& graph, std::string_view name, int64_t inputs,
+                             const Attributes& attributes) {
+  const auto found = operatorTable().find(name);
+  if (found == operatorTable().end()) graph.fail("this operator is not supported");
+  const Operator& row = found->second;
+  if (inputs > row.mostInputs) graph.fail("it has ", inputs, " inputs, but takes at most ", row.mostInputs);
+  for (const auto& [key, attribute] : attributes)
+    if (!llvm::is_contained(llvm::split(row.attributes, ' '), key))
+      graph.fail("attribute '", key, "' is not supported");
+  return row;
 }
 
 Integers countUp(int64_t first, int64_t end) {

@@ -21,6 +21,10 @@ using Operators = std::vector<Operator>;
 // By name.
 const std::map<std::string_view, Operator>& operatorTable();
 
+// Fails unless it is supported with that many inputs and those attributes.
+const Operator& findOperator(const Graph& graph, std::string_view name, int64_t inputs,
+                             const Attributes& attributes);
+
 Operators attentionOperators();
 Operators bitOperators();
 Operators controlOperators();

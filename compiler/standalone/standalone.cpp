@@ -5,7 +5,6 @@
 
 #include <fstream>
 
-#include "compiler/onnx/import.h"
 #include "compiler/pipeline.h"
 #include "compiler/standalone/entry_points.h"
 #include "planish/text.h"
@@ -119,7 +118,7 @@ bool isStandalone(const fs::path& output, const CompileOptions& options) {
   return output.extension() == ".a" || llvm::is_contained(options.targets, "wasm");
 }
 
-void compileStandalone(const fs::path& model, const fs::path& output, const CompileOptions& options) {
+void compileStandalone(const Source& source, const fs::path& output, const CompileOptions& options) {
   const std::vector<cpu::Processor> processors =
       cpu::processorsNamed(options.targets, options.maxInstructionSet);
   if (processors.size() != 1)
@@ -134,10 +133,9 @@ void compileStandalone(const fs::path& model, const fs::path& output, const Comp
 
   const std::string name = isModule ? "model" : identifierOf(stem);
   const std::unique_ptr<codegen::Target> target = cpu::makeTarget(processors[0], cpu::Linking::none);
-  const File file = File::anonymous(model.string());
+  const File file = File::anonymous(source.name);
   ArtifactWriter writer(file);
-  compileGraph([&] { return importOnnx(model, options); }, options, writer,
-               {.target = target.get(), .kernelPrefix = name + "_"});
+  source.compile(options, writer, {.target = target.get(), .kernelPrefix = name + "_"});
   const Artifact artifact{MappedFile(file)};
   if (artifact.program().blocks.size() != 1 || !artifact.program().states.empty())
     fail(

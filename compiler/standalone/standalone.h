@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "planish/options.h"
+#include "compiler/source.h"
 
 namespace planish {
 
@@ -11,7 +11,7 @@ namespace planish {
 bool isStandalone(const std::filesystem::path& output, const CompileOptions& options);
 
 // Also writes the header, or the loader, beside `output`.
-void compileStandalone(const std::filesystem::path& model, const std::filesystem::path& output,
+void compileStandalone(const Source& source, const std::filesystem::path& output,
                        const CompileOptions& options);
 
 }  // namespace planish

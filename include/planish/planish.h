@@ -9,9 +9,12 @@
 #include "planish/dtype.h"
 #include "planish/error.h"
 #include "planish/inspect.h"
+#include "planish/jit.h"
+#include "planish/operations.h"
 #include "planish/options.h"
 #include "planish/program.h"
 #include "planish/tensor.h"
+#include "planish/transforms.h"
 
 namespace planish {
 

@@ -1,7 +1,10 @@
-"""Compiles ONNX models to CPU code and CUDA PTX, and runs them."""
+"""Compiles ONNX models and recorded functions for CPUs and GPUs, and runs them."""
 
+# ruff: noqa: F401, F403
+from . import _array_methods
 from ._arrays import tensor
 from ._devices import Device, can_execute_on
+from ._jit import Jitted, Recording, jit
 from ._native import (
     Cancellation,
     Cancelled,
@@ -21,7 +24,26 @@ from ._native import (
     set_memory_limit,
     why_cannot_execute_on,
 )
+from ._operations import (
+    arange,
+    clip,
+    dot,
+    eye,
+    full_like,
+    ones,
+    ones_like,
+    op,
+    outer,
+    pad,
+    ravel,
+    scatter,
+    split,
+    std,
+    zeros,
+    zeros_like,
+)
 from ._program import AsyncRun, Program, compile, compile_to_file, load
+from ._recording import *
 from ._session import (
     ExecutionMode,
     GraphOptimizationLevel,
@@ -29,36 +51,4 @@ from ._session import (
     SessionOptions,
     get_available_providers,
 )
-
-__all__ = [
-    "AsyncRun",
-    "Cancellation",
-    "Cancelled",
-    "Capabilities",
-    "Device",
-    "Error",
-    "ExecutionMode",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "MemoryEstimate",
-    "MemoryUse",
-    "Program",
-    "Selection",
-    "SessionOptions",
-    "State",
-    "Tensor",
-    "TensorSpec",
-    "can_execute_on",
-    "capabilities",
-    "compile",
-    "compile_to_file",
-    "devices",
-    "from_pointer",
-    "get_available_providers",
-    "load",
-    "memory_use",
-    "reset_peak_memory",
-    "set_memory_limit",
-    "tensor",
-    "why_cannot_execute_on",
-]
+from ._transforms import cond, grad, value_and_grad, vjp, vmap, while_loop

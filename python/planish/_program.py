@@ -80,14 +80,14 @@ def _listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _compile_options(
-    targets: str | Sequence[str] | None,
-    precision: str,
-    shapes: Shapes | None,
-    outputs: Sequence[str],
-    state: Mapping[str, str] | None,
-    last_position_only: Sequence[str],
-    dump: Path | None,
+def compile_options(
+    targets: str | Sequence[str] | None = None,
+    precision: str = "f32",
+    shapes: Shapes | None = None,
+    outputs: Sequence[str] = (),
+    state: Mapping[str, str] | None = None,
+    last_position_only: Sequence[str] = (),
+    dump: Path | None = None,
 ) -> _native.CompileOptions:
     return _native.CompileOptions(
         _listed(targets or "cpu"),
@@ -126,7 +126,7 @@ def compile(
     dump: a folder that receives the IR after each stage, and each kernel's code.
     options: for the choice of a device, the instructions and the cache. See docs/devices.md.
     """
-    compiling = _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
+    compiling = compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
     loading = _native.LoadOptions(device, threads or 0, False)
     apply(options, compiling, loading)
     return Program(_native.compile(model, compiling, loading))
@@ -146,7 +146,7 @@ def compile_to_file(
     **options: Unpack[CodeOptions],
 ) -> None:
     """Like `compile`, but writes a .pln file, and needs none of the targets' devices."""
-    compiling = _compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
+    compiling = compile_options(targets, precision, shapes, outputs, state, last_position_only, dump)
     apply(options, compiling)
     _native.compile_to_file(model, artifact, compiling)
 

@@ -34,8 +34,26 @@ def test_the_native_examples(folder, language, file):
     )
 
 
+def test_the_formula_example():
+    printed = subprocess.check_output(
+        ["planish-example-formula", "-x^2 + maximum(a * x, 1.5) / (1 + 1)"], text=True
+    )
+    assert printed == "a = 1: 0.75 -0.25 -3\na = 2: 0.75 0 -2\ncompiled 1 time\n"
+    failed = subprocess.run(["planish-example-formula", "tanh(x, x)"], capture_output=True, text=True)
+    assert (failed.returncode, failed.stderr) == (1, "error: tanh takes 1 operand, not 2\n")
+
+
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/devices.md", "docs/spirv.md", "docs/tool.md"]
+    "page",
+    [
+        "README.md",
+        "docs/jit.md",
+        "docs/spirv.md",
+        "docs/gradients.md",
+        "docs/api.md",
+        "docs/devices.md",
+        "docs/tool.md",
+    ],
 )
 def test_the_code_in_the_manual_runs(folder, pytestconfig, page):
     text = (pytestconfig.rootpath / page).read_text()

@@ -62,7 +62,7 @@ Value hyperbolicCosine(Value x, const Node&) {
 }
 
 Value areaSine(Value x, const Node&) {
-  const Value a = abs(x);
+  const Value a = where(less(x, 0), -x, x);  // With `abs`, the gradient at 0 would be 0.
   const Value size =
       where(less(kHuge, a), log(a) + std::numbers::ln2, log1p(a + a * a / (1 + sqrt(1 + a * a))));
   return where(less(x, 0), -size, size);
@@ -228,7 +228,7 @@ Operators elementwiseOperators() {
       {"PRelu", 7, 2, "", importPRelu},
       {"Pow", 7, 2, "", importPow},
       {"Reciprocal", 6, 1, "", [](const Node& node) -> Results { return 1 / node.input(0); }},
-      {"Relu", 6, 1, "", [](const Node& node) -> Results { return ir::maximum(node.input(0), 0); }},
+      {"Relu", 6, 1, "", [](const Node& node) -> Results { return relu(node.input(0)); }},
       {"Round", 11, 1, "", unary<round>},
       {"Selu", 6, 1, "alpha gamma", formula<selu>},
       {"Shrink", 9, 1, "bias lambd", importShrink},

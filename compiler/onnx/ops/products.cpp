@@ -110,6 +110,27 @@ Labelled multiplied(Labelled a, Labelled b, const std::string& kept) {
   return {reshape(y, shape), batch + rows + columns};
 }
 
+// The two operands whose product takes the fewest multiplications, at the sizes that are expected.
+std::pair<size_t, size_t> cheapestPair(const std::vector<Labelled>& operands) {
+  const auto expected = [](const Labelled& x, char label) {
+    const Expr size = x.size(label);
+    return static_cast<double>(size.evaluate(x.value.graph().exampleSizes()).value_or(size.estimate(64)));
+  };
+  std::tuple<bool, double, size_t, size_t> best{true, INFINITY, 0, 1};
+  for (const auto [i, a] : llvm::enumerate(operands)) {
+    for (size_t j = i + 1; j < operands.size(); ++j) {
+      const Labelled& b = operands[j];
+      double cost = 1;
+      for (const char label : a.labels) cost *= expected(a, label);
+      for (const char label : b.labels) cost *= a.has(label) ? 1 : expected(b, label);
+      // An outer product may be cheap, but makes every later step dearer.
+      const bool isOuter = llvm::none_of(a.labels, [&](char label) { return b.has(label); });
+      best = std::min(best, {isOuter, cost, i, j});
+    }
+  }
+  return {std::get<2>(best), std::get<3>(best)};
+}
+
 Results importEinsum(const Node& node) {
   std::string equation = node.text("equation");
   std::erase(equation, ' ');
@@ -140,13 +161,15 @@ Results importEinsum(const Node& node) {
     if (!uses.contains(label) || llvm::count(output, label) > 1)
       node.fail("its result cannot be '", right.str(), "'");
 
-  Labelled total = operands[0];
-  for (size_t i = 1; i < operands.size(); ++i) {
+  while (operands.size() > 1) {
+    const auto [first, second] = cheapestPair(operands);
     std::string kept = output;
-    for (const Labelled& later : llvm::drop_begin(operands, i + 1)) kept += later.labels;
-    total = multiplied(total, operands[i], kept);
+    for (const auto [i, other] : llvm::enumerate(operands))
+      if (i != first && i != second) kept += other.labels;
+    operands[first] = multiplied(operands[first], operands[second], kept);
+    operands.erase(operands.begin() + static_cast<ptrdiff_t>(second));
   }
-  return summedExcept(total, output).ordered(output);
+  return summedExcept(operands[0], output).ordered(output);
 }
 
 // Each row reads its own matrices, which suits few rows.

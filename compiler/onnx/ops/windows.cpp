@@ -31,16 +31,6 @@ Results importCausalConv(const Node& node) {
   return {linear ? y : y * sigmoid(y), slice(whole, 2, x.size(2), memory)};
 }
 
-// Puts `factor - 1` zeros after each element along an axis.
-Value spreadOut(Value x, int axis, int64_t factor) {
-  if (factor == 1) return x;
-  Shape shape = x.shape();
-  shape[axis] = shape[axis] * factor;
-  Shape after(x.rank() + 1);
-  after[axis + 1] = factor - 1;
-  return reshape(pad(unsqueeze(x, {axis + 1}), Shape(x.rank() + 1), after), shape);
-}
-
 // A convolution of the spread-out input with the mirrored filter. Where the stride divides the filter's
 // size, each phase of the output gets channels of its own instead, and no zeros are multiplied.
 Results importConvTranspose(const Node& node) {
