@@ -27,6 +27,13 @@ Names namesReadBy(const onnx::NodeProto& node) {
   return names;
 }
 
+bool usesOperator(const Repeated<onnx::NodeProto>& nodes, std::string_view type) {
+  const auto inSubgraph = [&](const auto& attribute) { return usesOperator(attribute.g().node(), type); };
+  return llvm::any_of(nodes, [&](const auto& node) {
+    return node.op_type() == type || llvm::any_of(node.attribute(), inSubgraph);
+  });
+}
+
 Nodes neededNodes(const Repeated<onnx::NodeProto>& nodes, const Names& outputs) {
   llvm::StringMap<int> producers;
   for (int i = 0; i < nodes.size(); ++i)

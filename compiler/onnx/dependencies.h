@@ -15,5 +15,7 @@ Names namesOf(const Repeated<onnx::ValueInfoProto>& values);
 Names namesReadBy(const onnx::NodeProto& node);
 // The nodes that `outputs` need, each after those that it reads, and otherwise in the file's order.
 Nodes neededNodes(const Repeated<onnx::NodeProto>& nodes, const Names& outputs);
+// Subgraphs count too.
+bool usesOperator(const Repeated<onnx::NodeProto>& nodes, std::string_view type);
 
 }  // namespace planish::importer

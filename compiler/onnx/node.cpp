@@ -1,6 +1,6 @@
 #include "compiler/onnx/node.h"
 
-#include "compiler/onnx/model_file.h"
+#include "compiler/onnx/dependencies.h"
 
 namespace planish::importer {
 
@@ -19,6 +19,13 @@ Value vectorOf(Graph& graph, DType dtype, const std::vector<Number>& numbers) {
 const std::string& Node::type() const { return source_.proto.op_type(); }
 
 const std::string& Node::outputName(int position) const { return source_.proto.output(position); }
+
+bool Node::modelUses(std::string_view type) const {
+  const onnx::ModelProto& model = source_.file.model();
+  return usesOperator(model.graph().node(), type) ||
+         llvm::any_of(model.functions(),
+                      [&](const auto& function) { return usesOperator(function.node(), type); });
+}
 
 int Node::outputCount() const { return source_.proto.output_size(); }
 

@@ -59,6 +59,8 @@ class Node {
   const std::string& type() const;
   // Of the loops around it, outermost first.
   const std::vector<Expr>& loopCounters() const { return source_.loopCounters; }
+  // Whether any node of the model has this operator.
+  bool modelUses(std::string_view type) const;
   int outputCount() const;
   const std::string& outputName(int position) const;
   bool wantsOutput(int position) const;

@@ -72,6 +72,18 @@ def test_the_first_and_middle_frequencies_of_a_real_signal_are_exactly_real(devi
     np.testing.assert_array_equal(half[:, [0, -1], 1], 0)
 
 
+def test_a_negative_real_frequency_has_the_angle_pi_as_exporters_compute_it(device):
+    def build(op, x):
+        spectrum = op.STFT(x, np.array(4), None, np.array(4))
+        real, imaginary = (op.Gather(spectrum, part, axis=3) for part in (0, 1))
+        slope = op.Atan(op.Div(imaginary, real))
+        turned = op.Where(op.Greater(imaginary, 0.0), op.Add(slope, np.pi), op.Sub(slope, np.pi))
+        return op.Where(op.Less(real, 0.0), turned, slope)
+
+    x = f32(-5, 1, -2, 0)
+    assert_agree(device.run(build, x.reshape(1, 4, 1))[0, 0], np.angle(np.fft.rfft(x)).astype(np.float32))
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 @pytest.mark.parametrize("scales", [(0.7, 2.0), (1.37, 1 / 3)])
 def test_scales_that_arrive_at_run_time_act_like_constants(device, mode, scales):

@@ -1,5 +1,6 @@
 // Fourier transforms, as products in float64, and the mel scale.
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "compiler/onnx/operators.h"
@@ -55,12 +56,18 @@ Value fourier(Value x, const Expr& count) {
 }
 
 // The first and the middle frequency of a real signal are real, whatever rounding leaves there.
-Value spectrum(Value x, const Expr& count) {
+Value spectrum(const Node& node, Value x, const Expr& count) {
   const Value y = fourier(x, count);
   if (x.size(2) != 1) return y;
   const Value doubled = positionsAlong(y, 1) * 2;
   const Value isReal = equal(doubled, 0) | equal(doubled, scalarOf(x.graph(), x.size(1)));
-  return where(isReal & equal(positionsAlong(y, 2), 1), 0, y);
+  const Value isZero = isReal & equal(positionsAlong(y, 2), 1);
+  const Value exact = where(isZero, 0, y);
+  if (!node.modelUses("Atan")) return exact;
+  // A negative real number has the angle pi, but exporters write `angle` with a test of `imaginary > 0`,
+  // which makes it -pi. Such models work elsewhere by rounding errors, so here the number goes just above the
+  // axis.
+  return where(isZero & less(slice(y, 2, 0, 1), 0), std::numeric_limits<float>::min(), exact);
 }
 
 Value conjugate(Value x) { return where(equal(positionsAlong(x, -1), 0), x, -x); }
@@ -93,7 +100,7 @@ Results importDft(const Node& node) {
     x = where(less(size, doubled), 0, where(equal(doubled, 0) | equal(doubled, size), x, x * 2));
   }
   Value y = inverts ? conjugate(fourier(conjugate(x), count)) / scalarOf(node.graph(), length, DType::f64)
-                    : spectrum(x, count);
+                    : spectrum(node, x, count);
   if (givesReal) y = slice(y, 2, 0, 1);
   shape.insert(shape.end(), {count, y.size(2)});
   return cast(moveAxis(reshape(y, shape), -2, axis), node.input(0).dtype());
@@ -116,7 +123,7 @@ Results importStft(const Node& node) {
                       [&](const Coordinates& at) { return Coordinates{at[0], at[1] * step + at[2], at[3]}; });
   if (window) framed = framed * unsqueeze(window, {1});
   const Expr count = node.flag("onesided", true) ? floorDiv(length, 2) + 1 : length;
-  const Value y = spectrum(reshape(framed, {x.size(0) * frames, length, x.size(2)}), count);
+  const Value y = spectrum(node, reshape(framed, {x.size(0) * frames, length, x.size(2)}), count);
   return cast(reshape(y, {x.size(0), frames, count, 2}), node.input(0).dtype());
 }
 
