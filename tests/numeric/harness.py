@@ -148,6 +148,13 @@ class Device:
             return emulation.compile_for(self.target, path, **options)
         return planish.compile(path, self.name, targets=self.target, **options)
 
+    def keeps_subnormals(self):
+        """Of float32. A Vulkan device may flush them."""
+        return (
+            not self.name.startswith(("vulkan", "metal"))
+            or "subnormals32" in planish.capabilities(self.name).features
+        )
+
     def run(self, build, *inputs, opset=21):
         """The outputs as a list, or the only one."""
         outputs = list(self.compile(make_model(build, *inputs, opset=opset)).run(feeds_for(inputs)).values())

@@ -80,9 +80,8 @@ def test_rounding_to_powers_of_two(device, mode, saturate):
         return op.Cast(op.Cast(x, to=number_of(POWERS), saturate=saturate, round_mode=mode), to=1)
 
     # Outside this range the reference and the specification's table differ.
-    device.check(
-        build, x[(x >= 2.0**-127) & (x < np.inf)], opset=OPSET, reference=onnx_reference, tolerance=0
-    )
+    least = 2.0**-127 if device.keeps_subnormals() else 2.0**-126
+    device.check(build, x[(x >= least) & (x < np.inf)], opset=OPSET, reference=onnx_reference, tolerance=0)
 
 
 @pytest.mark.parametrize("name", INTEGERS)

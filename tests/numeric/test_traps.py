@@ -140,7 +140,12 @@ def test_offsets_past_2_to_the_31(device, rows):
     model = make_model(
         lambda op, x, i: [op.Gather(x, i), op.Gather(x, -1)], Input(rows, 32768, dtype="uint8"), np.array(0)
     )
-    for y in device.compile(model).run({"x0": table, "x1": np.array(65536)}).values():
+    program, feeds = device.compile(model), {"x0": table, "x1": np.array(65536)}
+    if planish.capabilities(device.name).max_tensor_bytes < table.nbytes:
+        with pytest.raises(planish.Error, match=r"cannot allocate .* it gives at most"):
+            program.run(feeds)
+        return
+    for y in program.run(feeds).values():
         assert_agree(y, table[-1])
 
 

@@ -31,7 +31,9 @@ class PeerProcess:
 
     def __init__(self, workload: Workload, name: str, options: Namespace) -> None:
         self.pool = process_pool(1)
-        settings = workload, options.device, options.precision, name == "compile"
+        # PyTorch has neither Vulkan nor OpenCL.
+        device = "cuda" if options.device.startswith(("vulkan", "opencl")) else options.device
+        settings = workload, device, options.precision, name == "compile"
         self.prepared = self.pool.submit(call_in_process, "prepare", *settings)
 
     def call(self, method: str, *arguments: object) -> Any:

@@ -4,19 +4,15 @@ import re
 import subprocess
 from pathlib import Path
 
+import planish
+
 
 def device_name(device: str) -> str:
     if device == "cpu":
         fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
         # Virtual machines often give a vague name, which the numbers make exact.
         return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
-    query = [
-        "nvidia-smi",
-        "--query-gpu=name",
-        "--format=csv,noheader",
-        f"--id={device.partition(':')[2] or 0}",
-    ]
-    return subprocess.check_output(query, text=True).strip()
+    return planish.capabilities(device).model
 
 
 def cpu_peak_flops(threads: int) -> float:
