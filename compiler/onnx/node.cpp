@@ -21,7 +21,8 @@ const std::string& Node::type() const { return source_.proto.op_type(); }
 const std::string& Node::outputName(int position) const { return source_.proto.output(position); }
 
 bool Node::modelUses(std::string_view type) const {
-  const onnx::ModelProto& model = source_.file.model();
+  if (source_.file == nullptr) return false;
+  const onnx::ModelProto& model = source_.file->model();
   return usesOperator(model.graph().node(), type) ||
          llvm::any_of(model.functions(),
                       [&](const auto& function) { return usesOperator(function.node(), type); });
