@@ -30,6 +30,9 @@ Targets makeTargets(const CompileOptions& options) {
       cpus.push_back(name);
     else if (family == "wasm")
       fail("the target 'wasm' is compiled to a file, for a WebAssembly engine to run");
+    else if (family == "cuda" && !(options.subgroups && options.tensorCores))
+      fail("the target '", name,
+           "' cannot do without subgroups or tensor cores. Use vulkan or opencl for that");
     else if (family == "cuda")
       std::ranges::move(cuda::makeTargets(name), std::back_inserter(targets));
     else if (family == "vulkan" || family == "opencl" || family == "metal")

@@ -38,6 +38,11 @@ DType dtypeOf(nb::handle dtype) {
   return dtypeOf(nb::module_::import_("numpy").attr("dtype")(dtype).attr("name"));
 }
 
+template <auto Question>
+bool asking(const Capabilities& self, const std::string& subject, nb::handle dtype) {
+  return (self.*Question)(subject, dtypeOf(dtype));
+}
+
 void bindCapabilities(nb::module_& module) {
   using Self = const Capabilities&;
   nb::class_<Capabilities>(module, "Capabilities", "What a device's driver and the compiler can do together.")
@@ -71,12 +76,13 @@ void bindCapabilities(nb::module_& module) {
       .def_ro("mixed_precision", &Capabilities::mixedPrecision)
       .def_ro("distributed", &Capabilities::distributed)
       .def_ro("onnx_operators", &Capabilities::onnxOperators)
-      .def(
-          "supports",
-          [](Self self, std::string_view operation, nb::handle dtype) {
-            return self.supports(operation, dtypeOf(dtype));
-          },
-          nb::arg("operation"), nb::arg("dtype") = "float32")
+      .def_ro("operations", &Capabilities::operations)
+      .def_ro("reductions", &Capabilities::reductions)
+      .def("supports", asking<&Capabilities::supports>, nb::arg("operation"), nb::arg("dtype") = "float32")
+      .def("supports_reduction", asking<&Capabilities::supportsReduction>, nb::arg("reduction"),
+           nb::arg("dtype") = "float32")
+      .def("supports_einsum", asking<&Capabilities::supportsEinsum>, nb::arg("equation"),
+           nb::arg("dtype") = "float32")
       .def("summary", &Capabilities::summary)
       .def("__repr__", &Capabilities::summary);
   module.def(

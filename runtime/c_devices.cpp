@@ -86,6 +86,14 @@ planish_status planish_supports(const planish_capabilities* capabilities, const 
   });
 }
 
+planish_status planish_supports_einsum(const planish_capabilities* capabilities, const char* equation,
+                                       int32_t dtype, bool* answer) {
+  return guarded([&] {
+    required(answer, "answer") =
+        sourceOf(capabilities).supportsEinsum(&required(equation, "equation"), requiredDType(dtype));
+  });
+}
+
 planish_status planish_can_execute_on(const char* path, const char* device) {
   return guarded([&] {
     if (const auto reason = whyCannotExecuteOn(&required(path, "path"), deviceNamed(device))) fail(*reason);

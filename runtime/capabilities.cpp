@@ -37,7 +37,15 @@ Capabilities capabilities(Device device) {
 }
 
 bool Capabilities::supports(std::string_view operation, DType dtype) const {
-  return contains(dtypes, dtype) && contains(onnxOperators, operation);
+  return jit && contains(dtypes, dtype) && compilerTables->supports(*this, operation, dtype);
+}
+
+bool Capabilities::supportsReduction(std::string_view reduction, DType dtype) const {
+  return contains(reductions, reduction) && supports(reduction, dtype);
+}
+
+bool Capabilities::supportsEinsum(const std::string& equation, DType dtype) const {
+  return jit && contains(dtypes, dtype) && compilerTables->supportsEinsum(*this, equation, dtype);
 }
 
 std::vector<std::pair<std::string_view, bool>> Capabilities::abilities() const {

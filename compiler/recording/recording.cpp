@@ -236,6 +236,14 @@ std::string Recording::Impl::text() const {
   return text;
 }
 
+std::set<DType> Recording::Impl::dtypes() const {
+  std::set<DType> used;
+  for (const ir::Block& block : blocks_)
+    for (mlir::Operation& op : block.graph->body())
+      for (const mlir::Value result : op.getResults()) used.insert(ir::dtypeOf(result));
+  return used;
+}
+
 std::string Recording::text() const { return impl_->text(); }
 
 int64_t Recording::label() const { return impl_->label(); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <set>
 
 #include "compiler/recording/recorder.h"
 #include "compiler/source.h"
@@ -49,6 +50,7 @@ class Recording::Impl {
   ir::Shape symbolsFor(const std::map<std::string, std::vector<int64_t>>& shapes) const;
   Source source(const ir::Shape& symbols) const;
   std::string text() const;
+  std::set<DType> dtypes() const;
   int64_t label() const { return label_; }
 
  private:

@@ -66,12 +66,18 @@ struct PLANISH_EXPORT Capabilities : DeviceInfo {
   // Whether CompileOptions::precision has an effect.
   bool mixedPrecision = false;
   bool distributed = false;
+  // What `supports` knows, by Python's names and by ONNX's. The reductions are operations too.
+  std::vector<std::string> operations;
+  std::vector<std::string> reductions;
   std::vector<std::string> onnxOperators;
 
   bool isPresent() const { return whyAbsent.empty(); }
   // Those six features, by name.
   std::vector<std::pair<std::string_view, bool>> abilities() const;
+  // For operands of this type. An ONNX operator's own rules for types are not checked.
   bool supports(std::string_view operation, DType dtype = DType::f32) const;
+  bool supportsReduction(std::string_view reduction, DType dtype = DType::f32) const;
+  bool supportsEinsum(const std::string& equation, DType dtype = DType::f32) const;
   std::string summary() const;
 };
 

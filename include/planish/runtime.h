@@ -178,8 +178,11 @@ size_t planish_device_count(void);
 planish_status planish_capabilities_at(size_t index, const planish_capabilities** capabilities);
 planish_status planish_capabilities_of(const char* device, const planish_capabilities** capabilities);
 void planish_capabilities_free(const planish_capabilities* capabilities);
+/* A reduction is an operation too. */
 planish_status planish_supports(const planish_capabilities* capabilities, const char* operation,
                                 int32_t dtype, bool* answer);
+planish_status planish_supports_einsum(const planish_capabilities* capabilities, const char* equation,
+                                       int32_t dtype, bool* answer);
 /* PLANISH_OK if the device can run the file. Otherwise planish_last_error says why not. */
 planish_status planish_can_execute_on(const char* path, const char* device);
 

@@ -86,6 +86,7 @@ def test_a_driver_needs_a_name_of_its_own(name):
 def test_capabilities_follow_the_driver(lookup, square):
     floats = planish.capabilities("floats")
     assert floats.supports("Add") and not floats.supports("Add", np.int64)
+    assert floats.supports("sum") and not floats.supports("argmax")
     assert not planish.capabilities("exotic").jit
     assert planish.can_execute_on(square, "floats")
     assert "int64" in planish.why_cannot_execute_on(lookup, "floats")
@@ -207,3 +208,11 @@ def test_each_device_has_its_own_memory_limit(square):
         chosen_for(program, 512)
     assert chosen_for(program, 16) == "card:0"
     assert chosen_for(planish.compile(square), 512) == "cpu"
+
+
+def test_a_recorded_function_chooses_too():
+    square = planish.jit(lambda x: x @ x, "auto", order=["cpu", "card"])
+    for n, expected in [(4, "cpu"), (2048, "card:0"), (5, "cpu")]:
+        x = np.ones((n, n), np.float32)
+        assert (square(x) == n).all()
+        assert square.program(x).selection().device == expected

@@ -141,3 +141,15 @@ for factor in (2, 3, 4) * 6:
     processes = [subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) for _ in range(4)]
     assert [process.wait() for process in processes] == [0] * 4
     assert sum(path.stat().st_size for path in folder.iterdir()) <= room
+
+
+def test_a_recorded_function_is_known_by_its_operations_and_constants(folder, monkeypatch, capfd):
+    monkeypatch.setenv("PLANISH_LOG", "info")
+
+    def call(operation, factor):
+        weight = np.full(300, factor, np.float32)
+        result = planish.jit(lambda x: planish.op(operation, x, weight))(X["x"])[0]
+        return result, "import took" in capfd.readouterr().err
+
+    calls = [("add", 2), ("add", 2), ("add", 3), ("multiply", 3)]
+    assert [call(*one) for one in calls] == [(3, True), (3, False), (4, True), (3, True)]

@@ -75,6 +75,8 @@ Json capabilitiesJson(const Capabilities& found) {
               {"tensor_cores", found.tensorCores},
               {"subgroup_size", found.subgroupSize}};
   for (const auto& [name, present] : found.abilities()) object[std::string(name)] = present;
+  object["operations"] = found.operations;
+  object["reductions"] = found.reductions;
   object["onnx_operators"] = found.onnxOperators;
   return object;
 }

@@ -155,6 +155,7 @@ class Pool {
 
 Results importAveragePool(const Node& node) {
   const Pool pool(node);
+  if (!isFloat(pool.input().dtype())) node.fail("it does not take ", pool.input().dtype());
   const Value sums = pool.reduced(Reduction::sum, widened(pool.input()));
   const Value counts = iota(node.graph(), spatialShape(sums), [&](const Coordinates& at) {
     return pool.count(at, node.flag("count_include_pad"));
