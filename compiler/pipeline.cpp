@@ -77,6 +77,7 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
     if (target.prefersWinograd()) passes::useWinograd(graph);
     passes::lowerConvolutions(graph);
     if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
+    if (mode.fuses && target.requirements().device == DeviceKind::cpu) passes::balanceLongWork(graph);
     passes::simplify(graph);
   });
   stages.run("layout", blocks, [&](ir::Graph& graph) {

@@ -118,6 +118,17 @@ void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& bloc
     block.state_updates.emplace_back(update.state, sizes_(update.length), update.replaces);
     program_.states[update.state]->grows |= update.extends;
   }
+  if (const auto& call = source.exit.call) {
+    block.call = std::make_unique<format::CallT>();
+    block.call->name = call->name;
+    block.call->input_count = call->inputCount;
+    for (const ir::HostCall::Tensor& given : call->tensors) {
+      format::CallTensorT& tensor = append(block.call->tensors);
+      tensor.variable = given.variable;
+      tensor.dtype = static_cast<uint8_t>(given.dtype);
+      tensor.shape = sizes_(given.shape);
+    }
+  }
   block.condition = sizes_(source.exit.condition);
   block.next = source.exit.next;
   block.otherwise = source.exit.otherwise;

@@ -4,6 +4,7 @@
 
 #include "compiler/onnx/import.h"
 #include "compiler/onnx/model_file.h"
+#include "compiler/onnx/single_operator.h"
 #include "compiler/standalone/standalone.h"
 #include "runtime/artifact_layout.h"
 #include "runtime/executor.h"
@@ -66,14 +67,17 @@ Program compileForFirst(const Source& source, const CompileOptions& options, con
 }  // namespace
 
 Source onnxSource(const std::filesystem::path& model) {
-  return {model.string(),
-          [model](CacheKey& key) {
-            for (const auto& file : importer::ModelFile(model).files())
-              file ? key.add(file->bytes(), file.get()) : key.add("absent");
-          },
-          [model](const CompileOptions& options, ArtifactWriter& writer, const PipelineMode& mode) {
-            compileGraph([&] { return importOnnx(model, options); }, options, writer, mode);
-          }};
+  Source source{model.string(),
+                [model](CacheKey& key) {
+                  for (const auto& file : importer::ModelFile(model).files())
+                    file ? key.add(file->bytes(), file.get()) : key.add("absent");
+                },
+                [model](const CompileOptions& options, ArtifactWriter& writer, const PipelineMode& mode) {
+                  compileGraph([&] { return importOnnx(model, options); }, options, writer, mode);
+                }};
+  // What an application's operator records is not in the file.
+  if (!importer::customOperators().isEmpty()) source.identify = nullptr;
+  return source;
 }
 
 std::shared_ptr<const Artifact> artifactOf(const Source& source, const CompileOptions& options) {

@@ -4,6 +4,7 @@
 #include "compiler/onnx/operators.h"
 #include "compiler/pipeline.h"
 #include "compiler/recording/recording.h"
+#include "runtime/collectives.h"
 #include "runtime/compiler_tables.h"
 
 namespace planish {
@@ -81,7 +82,8 @@ void describeCompiler(Capabilities& capabilities) {
   } catch (const Error&) {
     return;  // There is no target for the device.
   }
-  capabilities.jit = capabilities.autodiff = capabilities.batching = true;
+  capabilities.jit = capabilities.sparse = capabilities.autodiff = capabilities.batching = true;
+  capabilities.distributed = isMpiInstalled();
   capabilities.reductions = reductions();
   std::vector<std::string>& operations = capabilities.operations = reductions();
   for (const auto& [name, operands] : elementwiseOperations()) operations.push_back(name);

@@ -176,6 +176,8 @@ std::vector<Block> Graph::splitIntoBlocks() {
     crossings.findConstants(*block.module->getBody());
     loads.count(*block.module->getBody(), 1);
     for (const SizeRead& read : block.exit.reads) loads.keep(read.variable);
+    if (block.exit.call)
+      for (const HostCall::Tensor& tensor : block.exit.call->tensors) loads.keep(tensor.variable);
     if (isReached[number]) isReached[block.exit.next] = isReached[block.exit.otherwise] = true;
   }
 

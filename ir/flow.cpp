@@ -163,6 +163,26 @@ Values branch(Graph& graph, const Expr& condition, const std::function<Values()>
   return (graph.regions()[fork] = region).results;
 }
 
+Values callHost(Graph& graph, const std::string& name, const Values& inputs,
+                const std::vector<std::pair<DType, Shape>>& results) {
+  HostCall call{name, {}, inputs.size()};
+  for (const Value& input : inputs) {
+    call.tensors.push_back({graph.addVariable(), input.dtype(), input.shape()});
+    graph.store(call.tensors.back().variable, input);
+  }
+  for (const auto& [dtype, shape] : results) {
+    for (const Expr& size : shape) graph.requireAtMost(0, size, "a size cannot be negative");
+    call.tensors.push_back({graph.addVariable(), dtype, shape});
+  }
+  const size_t block = graph.endBlock();
+  graph.exitOf(block).call = call;
+  Values given;
+  for (const HostCall::Tensor& tensor : llvm::drop_begin(call.tensors, inputs.size()))
+    given.push_back(graph.load(tensor.variable, tensor.shape, tensor.dtype));
+  graph.regions()[block] = {std::nullopt, "a function on the host", {block, block}, {inputs, {}}, given};
+  return given;
+}
+
 Values loop(Graph& graph, const Expr& most, const Values& initial,
             const std::function<Iteration(const Expr&, const Values&)>& body) {
   const Expr counter = graph.addSymbol();

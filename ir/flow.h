@@ -20,6 +20,10 @@ Shape asSymbols(Graph& graph, Shape sizes);
 Values branch(Graph& graph, const Expr& condition, const std::function<Values()>& ifTrue,
               const std::function<Values()>& ifFalse);
 
+// Calls the function that the application registers under this name.
+Values callHost(Graph& graph, const std::string& name, const Values& inputs,
+                const std::vector<std::pair<DType, Shape>>& results);
+
 struct Iteration {
   Values carried;    // of the initial types and ranks
   Values collected;  // of the same shapes in every iteration

@@ -98,6 +98,18 @@ struct StateUpdate {
   bool replaces;  // it is not written in place
 };
 
+// A function of the application's, from variables to variables.
+struct HostCall {
+  struct Tensor {
+    int variable;
+    DType dtype;
+    Shape shape;
+  };
+  std::string name;
+  std::vector<Tensor> tensors;  // the inputs come first
+  size_t inputCount = 0;
+};
+
 // What the host does after a block's kernels. All expressions see the symbols as the block had them.
 struct BlockExit {
   std::vector<SizeRead> reads;
@@ -106,6 +118,7 @@ struct BlockExit {
   size_t next = 0;
   size_t otherwise = 0;  // where the condition is 0
   std::vector<StateUpdate> stateUpdates;
+  std::optional<HostCall> call;
 };
 
 // Blocks that the host runs in an order of its own: the two sides of a branch, or the body of a loop.
@@ -189,6 +202,8 @@ class Graph {
   [[noreturn]] void fail(const Parts&... parts) const {
     planish::fail(prefix(), parts...);
   }
+  // The current node and a colon, if there is one.
+  std::string prefix() const;
   // With the model's names for symbols: "[batch, 128]".
   std::string describe(const Expr& size) const;
   std::string describe(std::span<const Expr> shape) const;
@@ -218,7 +233,6 @@ class Graph {
 
   Graph(std::shared_ptr<mlir::MLIRContext> context, std::shared_ptr<ConstantPool> constants);
   std::unique_ptr<Graph> withModule(mlir::OwningOpRef<mlir::ModuleOp> module) const;
-  std::string prefix() const;
   void require(const Expr& violation, const Expr& a, const char* relation, const Expr& b,
                const std::string& what);
   void simplifySizes();

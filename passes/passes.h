@@ -40,6 +40,9 @@ void lowerConvolutions(ir::Graph& graph);
 // exact product of the bytes and its corrections. See codegen::Target::byteProductOperand.
 void narrowProducts(ir::Graph& graph, DType lhsType);
 
+// For a CPU: turns products with a vector into sums, and splits long reductions and scatters into parts.
+void balanceLongWork(ir::Graph& graph);
+
 // Marks products with the type that their operands may be rounded to, and narrows stored activations.
 void applyPrecision(ir::Graph& graph, Precision precision);
 

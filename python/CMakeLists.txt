@@ -11,8 +11,13 @@ foreach(source IN LISTS sources ITEMS py.typed)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/planish/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
+# What pyproject.toml gives an installed package, so that PyTorch finds the backend here too.
+set(record ${CMAKE_CURRENT_BINARY_DIR}/planish-${PROJECT_VERSION}.dist-info)
+file(WRITE ${record}/METADATA "Metadata-Version: 2.1\nName: planish\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${record}/entry_points.txt "[torch_dynamo_backends]\nplanish = planish.torch_backend:backend\n")
+
 nanobind_add_module(planish_python_recording NB_SUPPRESS_WARNINGS NB_DOMAIN planish
-                    arrays.cpp conversions.cpp functions.cpp operations.cpp)
+                    arrays.cpp conversions.cpp extensions.cpp functions.cpp operations.cpp)
 nanobind_add_module(planish_python NB_SUPPRESS_WARNINGS NB_DOMAIN planish arrays.cpp devices.cpp native.cpp)
 add_dependencies(planish_python planish_python_recording)
 target_link_libraries(planish_python PRIVATE planish)

@@ -63,5 +63,6 @@ auto converting(Result (*function)(Parameters...)) {
 }
 
 void bindOperations(nanobind::module_& module);
+void bindExtensions(nanobind::module_& module);
 
 }  // namespace planish

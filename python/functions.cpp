@@ -2,8 +2,7 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/pair.h>
 
-#include "conversions.h"
-#include "planish/jit.h"
+#include "call.h"
 #include "planish/transforms.h"
 
 namespace nb = nanobind;
@@ -11,75 +10,16 @@ namespace nb = nanobind;
 namespace planish {
 namespace {
 
-// A call's arguments, with what keeps them alive.
-class Call {
- public:
-  explicit Call(const nb::tuple& objects) : numbers_(objects.size()) {
-    tensors_.reserve(objects.size());
-    arguments.reserve(objects.size());
-    views.reserve(objects.size());
-    for (const nb::handle object : objects) {
-      if (!add(object)) return;
-      views.push_back(arguments.back().view);
-    }
-    isComplete = true;
-  }
-
-  void requireComplete() const {
-    if (!isComplete) fail("argument ", arguments.size(), " cannot be read as an array of numbers");
-  }
-
-  std::vector<JitArgument> arguments;
-  std::vector<TensorView> views;
-  bool isComplete = false;
-
- private:
-  bool add(nb::handle object) {
-    auto& [real, integer] = numbers_[arguments.size()];
-    if (PyFloat_CheckExact(object.ptr())) {
-      real = PyFloat_AS_DOUBLE(object.ptr());
-      arguments.push_back({{DType::f64, {}, &real}, true});
-    } else if (PyLong_CheckExact(object.ptr())) {
-      integer = toInteger(object);
-      arguments.push_back({{DType::i64, {}, &integer}, true});
-    } else {
-      std::optional<Tensor> tensor = tryImportArray(object);
-      if (!tensor || std::bit_cast<uintptr_t>(tensor->data()) % byteWidth(tensor->dtype()) != 0) return false;
-      arguments.push_back({tensors_.emplace_back(std::move(*tensor)).view()});
-    }
-    return true;
-  }
-
-  std::vector<std::pair<double, int64_t>> numbers_;
-  std::vector<Tensor> tensors_;
-};
-
-// Recording is tried again after a std::exception, but must not be after a KeyboardInterrupt or its like.
-struct Interruption {
-  nb::python_error error;
-};
-
 // `function` returns the arrays, their names and a label. `inputNames` is a function too.
 JitBody bodyOf(nb::handle function, nb::handle inputNames) {
   const auto call = [function](const Arrays& arguments) {
-    const nb::gil_scoped_acquire gil;
-    try {
+    return withPython([&] {
       const nb::object given = function(arguments);
       return JitResults{convert<Arrays>(given[0]), nb::cast<std::vector<std::string>>(given[1]),
                         toInteger(given[2])};
-    } catch (nb::python_error& error) {
-      if (error.matches(PyExc_Exception)) throw;
-      throw Interruption{std::move(error)};  // NOLINT(*-exception-baseclass): see above
-    }
+    });
   };
   return {call, nb::cast<std::vector<std::string>>(inputNames())};
-}
-
-template <class Work>
-auto recordingWithoutGil(const Work& work) try {
-  return withoutGil(work);
-} catch (Interruption& interruption) {
-  throw std::move(interruption.error);
 }
 
 // The recording's label, then the results.
@@ -174,4 +114,5 @@ NB_MODULE(_recording, module) {  // NOLINT: the macro's own names.
   planish::bindOperations(module);
   planish::bindJit(module);
   planish::bindTransforms(module);
+  planish::bindExtensions(module);
 }

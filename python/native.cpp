@@ -8,6 +8,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "arrays.h"
 #include "devices.h"
 #include "planish/planish.h"
@@ -49,6 +51,15 @@ std::pair<nb::dict, AsyncRun> runAsync(const Program& program, const nb::dict& a
   const Feeds feeds = importFeeds(arrays);
   const AsyncRun started = withoutGil([&] { return program.runAsync(feeds, std::bit_cast<void*>(stream)); });
   return {byName(program, started.outputs()), started};
+}
+
+nb::list runMany(const Program& program, const std::vector<nb::dict>& arrays, std::string_view mask) {
+  std::vector<Feeds> requests(arrays.size());
+  std::ranges::transform(arrays, requests.begin(), importFeeds);
+  nb::list results;
+  for (const std::vector<Tensor>& outputs : withoutGil([&] { return runBatch(program, requests, mask); }))
+    results.append(byName(program, outputs));
+  return results;
 }
 
 double time(const Program& program, const nb::dict& arrays, int runs, State* state) {
@@ -121,6 +132,7 @@ void bindPrograms(nb::module_& module) {
       .def_prop_ro("device", [](const Program& self) { return self.device().name(); })
       .def_prop_ro("target", &Program::target)
       .def("run", &run, nb::arg(), nb::arg().none())
+      .def("run_batch", &runMany)
       .def("run_async", &runAsync)
       .def("time", &time, nb::arg(), nb::arg(), nb::arg().none())
       .def("profile", &profile, nb::arg(), nb::arg(), nb::arg().none())

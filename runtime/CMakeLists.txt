@@ -16,7 +16,7 @@ planish_component(
   runtime_core
   SOURCES ${generated}/runtime/artifact_generated.h
           artifact.cpp artifact_layout.cpp artifact_validation.cpp backends.cpp c_api.cpp context.cpp
-          device.cpp flow.cpp inspect.cpp launch_plan.cpp os.cpp program.cpp sizes.cpp state.cpp tensor.cpp
+          device.cpp batching.cpp collectives.cpp flow.cpp host_calls.cpp inspect.cpp launch_plan.cpp os.cpp program.cpp sizes.cpp state.cpp tensor.cpp
           cancel.cpp candidates.cpp capabilities.cpp custom_driver.cpp memory.cpp selector.cpp time_model.cpp
           c_devices.cpp
           cpu/driver.cpp cpu/host.cpp cpu/thread_pool.cpp

@@ -56,6 +56,15 @@ void validateArgument(const ProgramT& program, const format::Argument& argument,
     requireIndex("variable", argument.index(), program.variable_count);
 }
 
+void validateCall(const ProgramT& program, const format::CallT& call) {
+  requireIndex("tensor", call.input_count, call.tensors.size() + 1);
+  for (const auto& tensor : call.tensors) {
+    if (!dtypeFromNumber(tensor->dtype)) fail("the call of '", call.name, "' has an unknown element type");
+    requireIndex("variable", tensor->variable, program.variable_count);
+    requireSlots(program, tensor->shape);
+  }
+}
+
 void validateBlock(const ProgramT& program, const format::BlockT& block) {
   const bool isLast = &block == program.blocks.back().get();
   requireSlots(program, block.slots);
@@ -70,6 +79,7 @@ void validateBlock(const ProgramT& program, const format::BlockT& block) {
     requireSlots(program, {update.length()});
   }
   if (isLast) return;
+  if (block.call) validateCall(program, *block.call);
   for (const format::SizeRead& read : block.reads) {
     requireIndex("variable", read.variable(), program.variable_count);
     requireIndex("symbol", int64_t{read.first_symbol()} + read.count() - 1, program.symbol_count);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "planish/cancel.h"
+#include "planish/custom.h"
 #include "planish/program.h"
 #include "runtime/c_calls.h"
 
@@ -67,6 +68,23 @@ planish_status cancellable(planish_context* context, const Body& body) {
 using namespace planish;
 
 const char* planish_last_error() { return lastError.c_str(); }
+
+planish_status planish_register_function(const char* name, planish_function function, void* user_data) {
+  return guarded([&] {
+    const std::string key = &required(name, "name");
+    const auto call = [=](std::span<const TensorView> inputs, std::span<const TensorView> outputs) {
+      std::vector<planish_tensor> tensors;
+      for (const auto views : {inputs, outputs})
+        for (const TensorView& view : views)
+          tensors.push_back(
+              {static_cast<int32_t>(view.dtype), view.shape.size(), view.shape.data(), view.data, 0});
+      if (const char* problem = function(tensors.data(), inputs.size(), tensors.data() + inputs.size(),
+                                         outputs.size(), user_data))
+        fail("function '", key, "': ", problem);
+    };
+    registerFunction(key, function != nullptr ? HostFunction(call) : nullptr);
+  });
+}
 
 planish_status planish_tensor_bytes(const planish_tensor* tensor, size_t* bytes) {
   return guarded([&] { required(bytes, "bytes") = viewOf(required(tensor, "tensor"), {}).bytes(); });

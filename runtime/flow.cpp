@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "planish/cancel.h"
+#include "runtime/host_calls.h"
 #include "runtime/launch_plan.h"
 #include "runtime/log.h"
 
@@ -43,6 +44,7 @@ void Flow::advance(std::span<const TensorView> inputs, const Observer& observer)
   for (size_t block = 0; block + 1 != runners_.size();) {
     CancelScope::throwIfCancelled();
     runBlock(block, {inputs, {}}, observer);
+    if (const auto& call = program_.blocks[block]->call) callHost(*call, sizes_.slots(), variables_, device_);
     for (const format::SizeRead& read : program_.blocks[block]->reads) {
       const std::span<int64_t> symbols = sizes_.symbols().subspan(read.first_symbol(), read.count());
       Storage& storage = variables_[read.variable()].current;

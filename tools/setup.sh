@@ -11,7 +11,7 @@ apt_packages=(
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libcpuinfo-dev libdlpack-dev libminizip-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
   libspirv-cross-c-shared-dev libvulkan-dev ocl-icd-libopencl1 opencl-c-headers spirv-headers spirv-tools
-  espeak-ng libgmock-dev libgtest-dev
+  espeak-ng libgmock-dev libgtest-dev openmpi-bin
   chromium libstdc++-12-dev-arm64-cross nodejs qemu-user
 )
 

@@ -7,7 +7,7 @@
 
 #include "compiler/onnx/dependencies.h"
 #include "compiler/onnx/model_file.h"
-#include "compiler/onnx/operators.h"
+#include "compiler/onnx/single_operator.h"
 
 namespace planish::importer {
 namespace {
@@ -101,12 +101,46 @@ class Importer {
       for (const auto& output : main.output())
         if (llvm::is_contained(wanted, output.name())) attempt([&] { addOutput(scope, output); });
     }
+    reportFaults();
+  }
+
+  Values recordWith(const std::map<std::string, Value>& given, const Names& wanted) {
+    const onnx::GraphProto& main = file_.model().graph();
+    Scope scope{.opset = defaultOpset(file_.model().opset_import(), 0)};
+    addInitializers(scope, main);
+    for (const auto& [name, value] : given) {
+      const auto input =
+          llvm::find_if(main.input(), [&](const auto& declared) { return declared.name() == name; });
+      const std::string subject = toText("'", name, "'");
+      if (const onnx::TensorProto* tensor = scope.initializers.lookup(name)) {
+        requireShape(value, {tensor->dims().begin(), tensor->dims().end()}, subject);
+      } else if (input == main.input().end()) {
+        fail(subject, " is neither an input nor an initializer of the model");
+      } else if (const auto& type = input->type().tensor_type();
+                 type.has_shape() && type.shape().dim_size() != value.rank()) {
+        fail(subject, " must have ", type.shape().dim_size(), " axes, not ", value.rank());
+      }
+      scope.values[name] = value;
+    }
+    importNodes(scope, neededNodes(main.node(), wanted));
+    reportFaults();
+    Values results;
+    for (const std::string& name : wanted) {
+      const Binding bound = lookUp(scope, name);
+      if (!std::holds_alternative<Value>(bound) || !std::get<Value>(bound))
+        fail("'", name, "' is not a tensor");
+      results.push_back(std::get<Value>(bound));
+    }
+    return results;
+  }
+
+ private:
+  void reportFaults() const {
     if (faults_.size() == 1) fail(faults_.front());
     if (!faults_.empty())
       fail("the model has ", faults_.size(), " problems:\n  ", llvm::join(faults_, "\n  "));
   }
 
- private:
   // Carries on after a fault, so that one message can list them all.
   void attempt(llvm::function_ref<void()> step) {
     try {
@@ -280,7 +314,9 @@ class Importer {
         attributes[attribute.name()] = scope.callAttributes[attribute.ref_attr_name()];
     }
     const onnx::FunctionProto* function = findFunction(node);
-    const Operator* row = function ? nullptr : &findOperator(operatorOf(node), scope.opset, node, attributes);
+    const auto custom = customOperators().find(operatorOf(node));
+    const Operator* row =
+        function || custom ? nullptr : &findOperator(operatorOf(node), scope.opset, node, attributes);
     onnx::AttributeProto seed;
     if (probe_ && row && llvm::is_contained(llvm::split(row->attributes, ' '), "seed") &&
         attributes.try_emplace("seed", &seed).second) {
@@ -314,8 +350,9 @@ class Importer {
       graph_.beginNode(title);
       return results;
     };
-    return row->import(
-        Node(graph_, {node, scope.opset, inputs, attributes, &file_, scope.loopCounters, importSubgraph}));
+    const Node seen(graph_,
+                    {node, scope.opset, inputs, attributes, &file_, scope.loopCounters, importSubgraph});
+    return custom ? (*custom)(seen) : row->import(seen);
   }
 
   const onnx::FunctionProto* findFunction(const onnx::NodeProto& node) const {
@@ -363,4 +400,10 @@ std::unique_ptr<planish::ir::Graph> planish::importOnnx(const std::filesystem::p
   importer::Importer(path, options, probe, *graph).importModel();
 
   return graph;
+}
+
+std::vector<planish::ir::Value> planish::recordOnnx(ir::Graph& graph, const std::filesystem::path& path,
+                                                    const std::map<std::string, ir::Value>& given,
+                                                    const std::vector<std::string>& wanted) {
+  return importer::Importer(path, {}, nullptr, graph).recordWith(given, wanted);
 }

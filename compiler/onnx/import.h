@@ -26,4 +26,9 @@ struct Probe {
 std::unique_ptr<ir::Graph> importOnnx(const std::filesystem::path& path, const CompileOptions& options,
                                       Probe* probe = nullptr);
 
+// Records the model in a graph that is under way, with these values for its inputs and for any initializers.
+std::vector<ir::Value> recordOnnx(ir::Graph& graph, const std::filesystem::path& path,
+                                  const std::map<std::string, ir::Value>& given,
+                                  const std::vector<std::string>& wanted);
+
 }  // namespace planish

@@ -95,6 +95,7 @@ class Node {
 
   // ---- Attributes. One without a fallback is required.
 
+  const Attributes& attributes() const { return source_.attributes; }
   bool has(std::string_view name) const { return source_.attributes.contains(name); }
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
   bool flag(std::string_view name, bool fallback = false) const;

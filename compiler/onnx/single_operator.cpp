@@ -34,6 +34,24 @@ struct AttributeWriter {
 
 }  // namespace
 
+std::map<std::string, Attribute> attributesOf(const Node& node) {
+  std::map<std::string, Attribute> all;
+  for (const auto& [name, proto] : node.attributes()) {
+    switch (proto->type()) {
+      case AttributeProto::INT: all[name] = proto->i(); break;
+      case AttributeProto::FLOAT: all[name] = double{proto->f()}; break;
+      case AttributeProto::STRING: all[name] = proto->s(); break;
+      case AttributeProto::INTS: all[name] = node.integers(name); break;
+      case AttributeProto::FLOATS:
+        all[name] = std::vector<double>(proto->floats().begin(), proto->floats().end());
+        break;
+      default:
+        node.fail("attribute '", name, "' is no number, list of numbers or text, as a custom operator needs");
+    }
+  }
+  return all;
+}
+
 Values recordOperator(Graph& graph, std::string_view name, const Values& inputs,
                       const std::map<std::string, Attribute>& attributes, int outputs) {
   if (outputs < 1 || outputs > UINT16_MAX) graph.fail("it cannot have ", outputs, " outputs");
@@ -47,9 +65,11 @@ Values recordOperator(Graph& graph, std::string_view name, const Values& inputs,
     std::visit(AttributeWriter{*attribute}, value);
     source.attributes[key] = attribute;
   }
-  const Operator& row = findOperator(graph, name, std::ssize(inputs), source.attributes);
   const Node node(graph, std::move(source));
-  const Results results = row.import(node);
+  const auto custom = customOperators().find(name);
+  const Results results = custom
+                              ? (*custom)(node)
+                              : findOperator(graph, name, std::ssize(inputs), node.attributes()).import(node);
   if (std::ssize(results.items) < outputs) graph.fail("it has no output ", results.items.size());
   return tensorsOf(node, llvm::ArrayRef(results.items).take_front(outputs));
 }

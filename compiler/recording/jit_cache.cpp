@@ -87,7 +87,7 @@ class JitCache::Impl {
     for (const ir::Expr& condition : recorded.conditions())
       if (const ir::Expr rest = condition.withSymbols(symbols); rest != 0) conditions.push_back(rest);
     const auto variant = std::make_shared<const Variant>(
-        Entry{compileAndLoad(recorded.source(symbols), options_, loadOptions), *recording},
+        Entry{compileAndLoad(recorded.source(symbols, sizes), options_, loadOptions), *recording},
         Signature(arguments, *loadOptions.device), recorded.narrowed(pattern), conditions);
     ++compileCount;
     if (variants.size() == kMostKept) variants.erase(variants.begin());

@@ -123,7 +123,7 @@ Size Recorder::size(const ir::Expr& size) {
 
 int64_t Recorder::decide(const ir::Expr& size) {
   const auto answer = size.evaluate(graph_.exampleSizes());
-  if (!answer) fail("this size depends on data, so its value is not known while recording");
+  if (!answer) fail("the size ", graph_.describe(size), " is known only when the program runs");
   if (!size.isConstant()) guards_.push_back({size, *answer});
   return *answer;
 }

@@ -24,6 +24,14 @@ std::string printed(const ir::Graph& graph, bool withLocations) {
 
 std::string exitText(const ir::BlockExit& exit) {
   std::string text;
+  if (exit.call) {
+    const auto described = [](const ir::HostCall::Tensor& x) {
+      return toText("variable ", x.variable, ": ", x.dtype, " ", ir::str(x.shape));
+    };
+    const std::span tensors(exit.call->tensors);
+    text = toText("call '", exit.call->name, "' (", joined(tensors.first(exit.call->inputCount), described),
+                  ") -> ", joined(tensors.subspan(exit.call->inputCount), described), "\n");
+  }
   for (const ir::SizeRead& read : exit.reads)
     text += toText("read ", read.count, " sizes from variable ", read.variable, " into s", read.firstSymbol,
                    "...\n");
@@ -189,10 +197,14 @@ ir::Shape Recording::Impl::symbolsFor(const std::map<std::string, std::vector<in
   return symbols;
 }
 
-Source Recording::Impl::source(const ir::Shape& symbols) const {
-  const auto identify = [this, symbols](CacheKey& key) {
+Source Recording::Impl::source(const ir::Shape& symbols, const AxisSizes& sizes) const {
+  // They only guide estimates, so similar ones can share an entry of the disk cache.
+  std::vector<int64_t> expected = graph_->exampleSizes();
+  for (const auto [size, axis] : llvm::zip(expected, axisOfSymbol_))
+    size = static_cast<int64_t>(std::bit_floor<uint64_t>(sizes.empty() ? size : sizes[axis]));
+  const auto identify = [this, symbols, expected](CacheKey& key) {
     const std::scoped_lock lock(mutex_);
-    key.add(ir::str(symbols));
+    key.add(ir::str(symbols) + shapeText(expected));
     key.add(text());
     for (const ir::Block& block : blocks_) {
       key.add(printed(*block.graph, true));
@@ -202,12 +214,13 @@ Source Recording::Impl::source(const ir::Shape& symbols) const {
         key.add(graph_->constants()[static_cast<int64_t>(constant.getId())].bytes);
     }
   };
-  const auto specialised = [this, symbols] {
+  const auto specialised = [this, symbols, expected] {
     SplitGraph split(graph_->clone(), {});
     split.whole->substituteSymbols(symbols);
     for (const ir::Block& block : blocks_) {
       ir::Graph& graph = *split.blocks.emplace_back(block.graph->clone(), block.exit).graph;
       graph.substituteSymbols(symbols);
+      graph.setExampleSizes(expected);
       evaluateAgain(graph);
     }
     return split;

@@ -48,7 +48,8 @@ class Recording::Impl {
   // A value for each of the inputs' symbols.
   ir::Shape symbolsFor(const SizePattern& pattern) const;
   ir::Shape symbolsFor(const std::map<std::string, std::vector<int64_t>>& shapes) const;
-  Source source(const ir::Shape& symbols) const;
+  // `sizes` are those to expect, if not the recorded call's.
+  Source source(const ir::Shape& symbols, const AxisSizes& sizes = {}) const;
   std::string text() const;
   std::set<DType> dtypes() const;
   int64_t label() const { return label_; }

@@ -5,15 +5,20 @@
 
 #include "planish/cancel.h"
 #include "planish/capabilities.h"
+#include "planish/custom.h"
 #include "planish/device.h"
+#include "planish/distributed.h"
 #include "planish/dtype.h"
 #include "planish/error.h"
 #include "planish/inspect.h"
 #include "planish/jit.h"
+#include "planish/model.h"
 #include "planish/operations.h"
 #include "planish/options.h"
 #include "planish/program.h"
+#include "planish/sparse.h"
 #include "planish/tensor.h"
+#include "planish/training.h"
 #include "planish/transforms.h"
 
 namespace planish {

@@ -149,6 +149,13 @@ class PLANISH_EXPORT AsyncRun {
   std::shared_ptr<Impl> impl_;
 };
 
+// Joins the requests along the first axis of each input, runs them at once, and returns each one's outputs on
+// the host. The model must treat the rows of that axis apart. If `mask` names the input whose zeros it
+// ignores, shorter requests are padded with zeros.
+PLANISH_EXPORT std::vector<std::vector<Tensor>> runBatch(const Program& program,
+                                                         std::span<const Feeds> requests,
+                                                         std::string_view mask = {});
+
 // An artifact holds machine code: load only what you would trust as a shared library.
 PLANISH_EXPORT Program load(const std::filesystem::path& artifact, const LoadOptions& options = {});
 

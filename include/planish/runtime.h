@@ -142,6 +142,13 @@ void planish_context_cancel(planish_context* context);
 planish_status planish_program_estimate_memory(const planish_program* program, const planish_tensor* inputs,
                                                size_t input_count, int64_t* bytes);
 
+/* Fills `outputs`, and returns null or an error message that outlives the call. All tensors are on the host.
+ */
+typedef const char* (*planish_function)(const planish_tensor* inputs, size_t input_count,
+                                        const planish_tensor* outputs, size_t output_count, void* user_data);
+/* Programs find it by its name whenever they call it. A null function removes it. */
+planish_status planish_register_function(const char* name, planish_function function, void* user_data);
+
 /* ---- Devices. capabilities.h and memory.h explain the fields. A number that is not known is -1. */
 
 enum { PLANISH_DEVICE_CPU, PLANISH_DEVICE_DISCRETE, PLANISH_DEVICE_INTEGRATED, PLANISH_DEVICE_SOFTWARE };

@@ -4,6 +4,7 @@
 from . import _array_methods
 from ._arrays import tensor
 from ._devices import Device, can_execute_on
+from ._extensions import Model, call_function, register_function
 from ._jit import Jitted, Recording, jit
 from ._native import (
     Cancellation,
@@ -42,6 +43,7 @@ from ._operations import (
     zeros,
     zeros_like,
 )
+from ._processes import all_gather, all_reduce, broadcast
 from ._program import AsyncRun, Program, compile, compile_to_file, load
 from ._recording import *
 from ._session import (
@@ -51,4 +53,6 @@ from ._session import (
     SessionOptions,
     get_available_providers,
 )
+from ._sparse import SparseMatrix, best_split, coo_matrix, csr_matrix, from_scipy, histogram
+from ._training import SGD, Adam, AdamW, Trainer
 from ._transforms import cond, grad, value_and_grad, vjp, vmap, while_loop

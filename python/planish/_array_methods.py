@@ -11,6 +11,7 @@ from . import _recording as native
 from ._jit import NumberNeeded
 from ._native import Error
 from ._recording import Array, Size
+from ._sparse import SparseMatrix
 
 _OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
@@ -115,6 +116,7 @@ _MEMBERS = {
     "__getitem__": lambda self, index: native._subscript(
         self, index if isinstance(index, tuple) else (index,)
     ),
+    "__matmul__": lambda a, b: NotImplemented if isinstance(b, SparseMatrix) else native.matmul(a, b),
     "__setitem__": _assign,
     "__len__": _length,
     "__iter__": _iterate,

@@ -101,9 +101,7 @@ class Jitted:
     def _with_arguments(self, use: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         while True:
             kinds = self._number_kinds
-            leaves, structure = flatten(
-                (args, kwargs), lambda x, kinds=kinds: type(x) in kinds or is_array(x)
-            )  # type: ignore[misc]
+            leaves, structure = flatten((args, kwargs), functools.partial(_is_input, kinds))
             is_plain = not kwargs and all(part is LEAF for part in structure.parts[0].parts)
             arrays = tuple([leaf if type(leaf) in kinds else adapt(leaf) for leaf in leaves])
             try:
@@ -155,6 +153,10 @@ class Jitted:
 
 
 _MOST_STRUCTURES = 128
+
+
+def _is_input(number_kinds: set[type], value: Any) -> bool:
+    return type(value) in number_kinds or is_array(value)
 
 
 def _run(cache: _recording._JitCache, arrays: tuple[Any, ...], record: Any, names: Any) -> list[Any]:

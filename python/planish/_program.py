@@ -54,6 +54,10 @@ class Program:
         """What a run needs on the program's device. `shapes` has those of the inputs that are dynamic."""
         return self._native.estimate_memory({name: list(shape) for name, shape in (shapes or {}).items()})
 
+    def run_batch(self, requests: Sequence[Mapping[str, object]], mask: str = "") -> list[dict[str, Any]]:
+        """Runs the requests at once, joined along their first axes. To pad them, name the mask input."""
+        return self._native.run_batch([adapt_feeds(feeds) for feeds in requests], mask)
+
     def time(self, feeds: Mapping[str, object], runs: int = 50, state: _native.State | None = None) -> float:
         """The median seconds that the device takes for a run, with the inputs already on it."""
         return self._native.time(adapt_feeds(feeds), runs, state)

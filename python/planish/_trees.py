@@ -1,6 +1,7 @@
 """Takes arrays out of nested tuples, lists and dicts, and puts others in their places."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +84,8 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool] = is_array_or_number) -> t
         if is_leaf(node):
             leaves.append(node)
             return LEAF
+        if hasattr(node, "tocoo"):
+            node = import_module("planish").from_scipy(node)
         keys = _keys_of(node)
         return Structure(
             type(node), keys, node if keys is None else tuple([visit(node[key]) for key in keys])

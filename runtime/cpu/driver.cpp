@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <tuple>
 
 #include "planish/text.h"
@@ -34,33 +35,49 @@ struct CpuExecutable final : LoadedExecutable {
   std::vector<CpuKernel> kernels;
 };
 
-// The threads of one context, started when first needed.
+// The threads that help one caller. All its programs share them, or one's would spin while the next one runs.
+class Helpers {
+ public:
+  static std::shared_ptr<Helpers> ofThisThread(size_t threads) {
+    thread_local std::map<size_t, std::weak_ptr<Helpers>> known;
+    std::shared_ptr<Helpers> helpers = known[threads].lock();
+    if (!helpers || !helpers->serveThisThread())
+      known[threads] = helpers = std::make_shared<Helpers>(threads);
+    return helpers;
+  }
+
+  explicit Helpers(size_t threads) : pool_(std::make_unique<ThreadPool>(threads)) {}
+  Helpers(Helpers&&) = delete;
+  // After a `fork` the pool's threads do not exist, so it can be neither used nor destroyed.
+  ~Helpers() {
+    if (forks_ != forkCount()) std::ignore = pool_.release();
+  }
+
+  bool serveThisThread() const { return caller_ == std::this_thread::get_id() && forks_ == forkCount(); }
+  ThreadPool& pool() const { return *pool_; }
+
+ private:
+  std::thread::id caller_ = std::this_thread::get_id();
+  uint32_t forks_ = forkCount();
+  std::unique_ptr<ThreadPool> pool_;
+};
+
+// The threads of one context, found when first needed.
 class Workers {
  public:
   explicit Workers(size_t threads) : threads_(threads) {}
-  Workers(Workers&&) = delete;
-  ~Workers() { forgetParentsThreads(); }
 
   size_t count() const { return threads_; }
 
   void run(const Job& job, uint32_t tasks) {
     if (tasks == 1 || threads_ == 1) return job.run(0, tasks, 0);
-    forgetParentsThreads();
-    if (!pool_) pool_ = std::make_unique<ThreadPool>(threads_);
-    pool_->run(job, tasks);
+    if (!helpers_ || !helpers_->serveThisThread()) helpers_ = Helpers::ofThisThread(threads_);
+    helpers_->pool().run(job, tasks);
   }
 
  private:
-  // After a `fork` the pool's threads do not exist, so it can be neither used nor destroyed.
-  void forgetParentsThreads() {
-    if (forks_ == forkCount()) return;
-    forks_ = forkCount();
-    std::ignore = pool_.release();
-  }
-
   size_t threads_;
-  uint32_t forks_ = forkCount();
-  std::unique_ptr<ThreadPool> pool_;
+  std::shared_ptr<Helpers> helpers_;
 };
 
 class CpuRunner final : public Runner {
@@ -140,6 +157,11 @@ std::vector<std::unique_ptr<Runner>> CpuExecutable::makeRunnersWith(size_t count
 class CpuDriver final : public Driver {
  public:
   std::shared_ptr<void> allocate(size_t bytes) override {
+    // From this size on, malloc maps new memory each time, and huge pages are far quicker to touch.
+    if (constexpr size_t kAlwaysMapped = size_t{32} << 20; bytes >= kAlwaysMapped) {
+      const auto pages = std::make_shared<Pages>(bytes);
+      return {pages, pages->bytes().data()};
+    }
     // Aligning by hand keeps malloc's fast path, which the aligned allocators miss.
     size_t room = bytes + kBufferAlignment;
     void* start = std::malloc(room);

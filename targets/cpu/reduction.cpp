@@ -152,24 +152,27 @@ class ReductionEmitter {
     const bool isInnermost = counters.size() + 1 == columns_.shape.size();
     const auto part = [&](const Expr& start, const Expr& count) {
       if (isInnermost && alongRows_) {
-        const int64_t together = std::gcd(count.knownDivisor(), kVectorsPerTurn * lanes_) / lanes_;
-        if (together > 1) {
-          const Lanes all = task_.makeLanes(lanes_);
-          return task_.fold(
-              floorDiv(count, together * lanes_), {identity(reduce)},
-              [&](const Expr& turn, const Vals& total) {
-                Val sum;
-                for (int64_t vector = 0; vector < together; ++vector) {
-                  const Val next =
-                      read(start + (turn * together + vector) * lanes_ + all.index, all).spread(lanes_);
-                  sum = sum ? combine(reduce, sum, next) : next;
-                }
-                return Vals{combine(reduce, total[0], sum)};
-              })[0];
-        }
-        return task_.foldVectors(count, lanes_, {identity(reduce)},
+        const int64_t dividing = std::gcd(count.knownDivisor(), kVectorsPerTurn * lanes_) / lanes_;
+        const bool isShort = provablyAtMost(count, 2 * kVectorsPerTurn * lanes_);
+        const int64_t together = dividing > 1 || isShort ? dividing : kVectorsPerTurn;
+        const Expr turns = together > 1 ? floorDiv(count, together * lanes_) : 0;
+        const Lanes all = task_.makeLanes(lanes_);
+        const auto addTurn = [&](const Expr& turn, const Vals& total) {
+          Val sum;
+          for (int64_t vector = 0; vector < together; ++vector) {
+            const Val next =
+                read(start + (turn * together + vector) * lanes_ + all.index, all).spread(lanes_);
+            sum = sum ? combine(reduce, sum, next) : next;
+          }
+          return Vals{combine(reduce, total[0], sum)};
+        };
+        const Vals most =
+            turns == 0 ? Vals{identity(reduce)} : task_.fold(turns, {identity(reduce)}, addTurn);
+        const Expr done = turns * together * lanes_;
+        if (done == count) return most[0];
+        return task_.foldVectors(count - done, lanes_, most,
                                  [&](const Expr& at, const Lanes& some, const Vals& total) {
-                                   const Val next = combine(reduce, total[0], read(start + at, some));
+                                   const Val next = combine(reduce, total[0], read(start + done + at, some));
                                    return Vals{some.mask ? select(some.mask, next, total[0]) : next};
                                  })[0];
       }

@@ -64,6 +64,8 @@ def test_the_reported_features_and_rank_hold(device):
     x = np.arange(8, dtype=np.float32)
     assert found.autodiff and p.jit(p.grad(lambda x: p.sum(x * x)), device)(x).tolist() == (2 * x).tolist()
     assert found.batching and p.jit(p.vmap(p.sum), device)(x.reshape(2, 4)).tolist() == [6, 22]
+    diagonal = p.coo_matrix(np.arange(8), np.arange(8), x, (8, 8))
+    assert found.sparse and p.jit(lambda a, x: a @ x, device)(diagonal, x).tolist() == (x * x).tolist()
     tall = x.reshape((2, 2) + (1,) * (found.max_rank - 3) + (2,))
     np.testing.assert_array_equal(p.jit(lambda x: p.transpose(x) + 1, device)(tall), tall.T + 1, strict=True)
 

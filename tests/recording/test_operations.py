@@ -337,3 +337,28 @@ def test_numpys_own_functions_record(device):
         lambda xp, x: np.sum(np.abs(np.where(x > 0, np.exp(x), 1) @ weights) * weights[0], axis=0),
         random(4, 3),
     )
+
+
+@pytest.mark.parametrize("shape", [(200003,), (3, 70001), (70001, 3), (1031, 257), (9, 1000, 40)])
+def test_long_reductions(device, shape):
+    def f(xp, x):
+        return [
+            x.sum(),
+            (x * x).sum(0),
+            x.max(0),
+            x.min(-1),
+            x.astype("int8").sum(0),
+            (x > 4).any(0),
+            x.T @ x.ravel()[: x.shape[0]] if x.ndim < 3 else x.sum((0, 1)),
+        ]
+
+    # Small whole numbers add up exactly in any order.
+    agree(device, f, random(*shape).round(), then=[random(*(size + 1 for size in shape)).round()])
+
+
+def test_a_long_scatter(device):
+    places, terms = np.arange(100003) ** 2 % 37, random(100003).round()
+    found = pl.jit(lambda places, terms: pl.ones(37, terms.dtype).at[places].add(terms), device)(
+        places, terms
+    )
+    np.testing.assert_array_equal(found, np.bincount(places, terms, 37) + 1)

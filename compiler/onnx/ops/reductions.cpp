@@ -47,9 +47,15 @@ Results reduction(const Node& node) {
 // NaN counts as the extreme, as in NumPy.
 Value positionOfExtreme(Value x, Reducer extreme, int64_t axis, bool last) {
   const Value found = equal(x, extreme(x, {axis})) | isNan(x);
-  const Value positions = positionsAlong(x, axis);
-  return last ? maximumOf(where(found, positions, 0), {axis})
-              : minimumOf(where(found, positions, kMaxSize), {axis});
+  // Twice as many of these fit in a vector. A recording that grows past them is made again.
+  const bool isShort = x.size(axis).evaluate(x.graph().exampleSizes()).value_or(kMaxSize) <= INT32_MAX;
+  if (isShort)
+    x.graph().requireAtMost(x.size(axis), INT32_MAX, "the axis is longer than it was recorded for");
+  const Value positions = x.graph().create<IotaOp>(x.shape(), isShort ? DType::i32 : DType::i64,
+                                                   Shape{Expr::index(x.axis(axis))});
+  return cast(last ? maximumOf(where(found, positions, 0), {axis})
+                   : minimumOf(where(found, positions, isShort ? INT32_MAX : kMaxSize), {axis}),
+              DType::i64);
 }
 
 template <Reducer Extreme>

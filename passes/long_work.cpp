@@ -1,0 +1,151 @@
+// Reshapes work that would keep one thread, one lane or one stride busy for too long. The parts depend on
+// sizes alone, so results do not depend on the number of threads.
+#include <numeric>
+
+#include "passes/matching.h"
+#include "passes/passes.h"
+
+namespace planish::passes {
+namespace {
+
+using ir::Coordinates;
+using ir::Expr;
+using ir::Shape;
+using ir::Value;
+
+// With fewer results or lines than this, threads cannot share the work evenly.
+constexpr int64_t kFewResults = 32;
+constexpr int64_t kElementsInPart = 1 << 13;
+// Prefetchers follow about this many rows at once.
+constexpr int64_t kRowsInPart = 16;
+
+int64_t expected(const ir::Graph& graph, const Expr& size) {
+  return size.evaluate(graph.exampleSizes()).value_or(typicalSize(size));
+}
+
+// Near `wanted`, and a divisor of `size` if one is, which spares the padding.
+int64_t partLength(const Expr& size, int64_t wanted) {
+  for (const int64_t step : {16, 1})
+    for (int64_t length = wanted / step * step; length > wanted / 3; length -= step)
+      if (size.knownDivisor() % length == 0) return length;
+  return wanted;
+}
+
+// Splits an axis into [parts, length], and moves the parts to the front.
+Value inParts(Value x, int axis, int64_t length, ir::Scalar fill) {
+  const Expr parts = ceilDiv(x.size(axis), length);
+  Shape after(x.rank());
+  after[axis] = parts * length - x.size(axis);
+  Shape shape = x.shape();
+  shape[axis] = length;
+  shape.insert(shape.begin() + axis, parts);
+  return moveAxis(reshape(pad(x, Shape(x.rank()), after, fill), shape), axis, 0);
+}
+
+std::vector<int64_t> axesFrom(int first, int end) {
+  std::vector<int64_t> axes(end - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+// Whether some input lies in memory along a kept axis, and not along a reduced one.
+bool runsAcrossResults(mlir::Value x, Coordinates at, size_t kept) {
+  const Coordinates all = at;
+  for (int depth = 0; depth < 8; ++depth) {
+    const ir::Access access = ir::traceViews(x, at);
+    const auto map = access.root.getDefiningOp<ir::MapOp>();
+    if (!map) {
+      const auto along = [&](const Expr& index) { return strideAlong(access.offset(), index) == Expr(1); };
+      return mlir::isa<ir::InputOp, ir::ContractionOp, ir::ReduceOp>(access.root.getDefiningOp()) &&
+             llvm::any_of(std::span(all).first(kept), along);
+    }
+    // Follow the operand that is not merely repeated.
+    const auto weight = [](mlir::Value operand) {
+      const mlir::Value root = beforeMoves(operand);
+      return ir::knownSplat(root) ? 0 : typicalSize(ir::typeOf(root).elements());
+    };
+    x = *llvm::max_element(map->getOperands(),
+                           [&](mlir::Value a, mlir::Value b) { return weight(a) < weight(b); });
+    at = access.coordinates;
+  }
+  return false;
+}
+
+// Null if it is fine as it is.
+Value inTwoStages(ir::Graph& graph, ir::ReduceOp op) {
+  const Value x = graph(op.getSource());
+  const int kept = static_cast<int>(ir::shapeOf(op).size());
+  int axis = kept;
+  while (axis + 1 < x.rank() && x.size(axis) == 1) ++axis;
+  const int64_t results = expected(graph, ir::typeOf(op).elements());
+  const int64_t outer = expected(graph, x.size(axis));
+  const int64_t inner =
+      std::max<int64_t>(expected(graph, product(std::span(x.shape()).subspan(axis + 1))), 1);
+  if (results * outer * inner < 8 * kElementsInPart) return {};
+  const bool isStrided = runsAcrossResults(x.mlir(), indicesOver(x.shape()), kept);
+  const int64_t wanted = results < kFewResults
+                             ? kElementsInPart / (isStrided ? std::max<int64_t>(results, 1) : 1)
+                         : isStrided ? kRowsInPart
+                                     : INT64_MAX / 4;
+  const int64_t length = std::max<int64_t>(wanted / inner, 1);
+  if (outer < 4 * length || length * inner == 1) return {};
+  const Value parts = inParts(widened(x), axis, partLength(x.size(axis), length),
+                              identityOf(op.getReduction(), widened(x).dtype()));
+  return cast(
+      reduce(op.getReduction(), reduce(op.getReduction(), parts, axesFrom(kept + 1, parts.rank())), {0}),
+      x.dtype());
+}
+
+// Each part of the updates gets a copy of its own to add to.
+Value withPrivateCopies(ir::Graph& graph, ir::ScatterOp op) {
+  const Value x = graph(op.getSource());
+  const Value updates = graph(op.getUpdates());
+  const int64_t length = std::max<int64_t>(kElementsInPart, 32 * expected(graph, x.size(-1)));
+  if (op.getReduction() != ir::Reduction::sum || expected(graph, updates.size(-1)) < 4 * length) return {};
+  const int axis = x.rank() - 1;
+  const int64_t part = partLength(updates.size(-1), length);
+  const Value terms = inParts(widened(updates), axis, part, 0);
+  Shape shape = terms.shape();
+  shape.back() = x.size(-1);
+  const Value sums = scatter(full(graph, shape, terms.dtype(), 0), -1,
+                             inParts(graph(op.getPositions()), axis, part, 0), terms, ir::Reduction::sum);
+  return cast(widened(x) + reduce(ir::Reduction::sum, sums, {0}), x.dtype());
+}
+
+// A register tile would be nearly empty, and packing an operand would cost more than the product.
+Value asSumOfProducts(ir::Graph& graph, ir::ContractionOp op, const Constness& isConstant) {
+  const Value a = graph(op.getLhs());
+  const Value b = graph(op.getRhs());
+  const bool isThin = b.size(2) == 1 || a.size(2) == 1 || (a.size(1) == 1 && !isConstant.isStatic(b.mlir()));
+  if (!isThin || !isFloat(a.dtype()) || isConstant.isEncoded(b.mlir())) return {};
+  const Value terms = widened(unsqueeze(a, {2})) * widened(unsqueeze(moveAxis(b, 1, 2), {1}));
+  return cast(reduce(ir::Reduction::sum, terms, {3}), a.dtype());
+}
+
+template <class Op>
+bool rewriteAll(ir::Graph& graph, llvm::function_ref<Value(Op)> rewrite) {
+  bool hasChanged = false;
+  for (Op op : llvm::to_vector(graph.body().getOps<Op>())) {
+    graph.insertBefore(op);
+    if (const Value result = rewrite(op)) {
+      op.replaceAllUsesWith(result.mlir());
+      hasChanged = true;
+    }
+  }
+  dropUnused(graph.body());
+  return hasChanged;
+}
+
+}  // namespace
+
+void balanceLongWork(ir::Graph& graph) {
+  const Constness isConstant(graph);
+  rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return asSumOfProducts(graph, op, isConstant); });
+  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op); });
+  // A second stage may be long too.
+  constexpr int kMostStages = 4;
+  for (int stage = 1; stage < kMostStages; ++stage)
+    if (!rewriteAll<ir::ReduceOp>(graph, [&](auto op) { return inTwoStages(graph, op); })) break;
+}
+
+}  // namespace planish::passes

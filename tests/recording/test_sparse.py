@@ -1,0 +1,91 @@
+"""Sparse products against SciPy, and histograms and splits against scikit-learn."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from recorded import assert_same, random
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+import planish as pl
+
+
+def sparse_matrix(rows, columns, form):
+    dense = random(rows, columns)
+    dense[dense < 0.7] = dense[::3] = 0
+    return scipy.sparse.coo_array(dense).asformat(form)
+
+
+@pytest.mark.parametrize("form", ["csr", "coo", "csc"])
+def test_products_and_their_gradient(device, form):
+    a, b, c = sparse_matrix(7, 9, form), random(9, 5), random(4, 7)
+
+    def f(a, b, c):
+        return [a @ b, a @ b[:, 0], c @ a, a.to_dense(), pl.grad(lambda b: (c @ (a @ b)).sum())(b)]
+
+    by_b = np.repeat((c @ a).sum(0)[:, None], 5, 1)
+    assert_same(pl.jit(f, device)(a, b, c), [a @ b, a @ b[:, 0], c @ a, a.toarray(), by_b])
+    assert (pl.from_scipy(a).to_scipy() != a).nnz == 0
+
+
+def test_outside_a_recording():
+    for a in [sparse_matrix(5, 6, "csr"), scipy.sparse.csr_array((5, 6), dtype=np.float32)]:
+        b = random(6, 5)
+        assert_same([pl.from_scipy(a) @ b, b @ pl.from_scipy(a)], [a @ b, b @ a])
+
+
+@pytest.mark.parametrize(
+    ("make", "rows", "columns", "message"),
+    [
+        (pl.coo_matrix, [0, 2], [0, 1], "a row is out of range"),
+        (pl.coo_matrix, [0, 1], [-1, 1], "a column is out of range"),
+        (pl.coo_matrix, [0], [0, 1], r"its rows must be a vector of 2, not int64 \[1\]"),
+        (pl.coo_matrix, [0.0, 1.0], [0, 1], "must be integers"),
+        (pl.csr_matrix, [0, 3, 2], [0, 1], "its offsets do not rise from 0"),
+        (pl.csr_matrix, [0, 1, 1], [0, 1], "its offsets do not rise from 0"),
+        (pl.csr_matrix, [0, 2], [0, 1], "has 3 offsets, not 2"),
+    ],
+)
+def test_malformed_indices(make, rows, columns, message):
+    with pytest.raises(pl.Error, match=message):
+        make(np.array(rows), np.array(columns), random(2), (2, 2)) @ random(2)
+
+
+def summed(bins, gradients, hessians, count):
+    terms = [gradients, hessians, np.ones(len(bins))]
+    return np.stack([[np.bincount(feature, x, count) for feature in bins.T] for x in terms], -1)
+
+
+@pytest.mark.parametrize("samples", [50, 70001])
+def test_histograms(device, samples):
+    generator = np.random.default_rng(0)
+    bins = generator.integers(-9, 16, (samples, 3)).clip(0).astype(np.uint8)
+    gradients, hessians, rows = (
+        random(samples),
+        random(samples) ** 2,
+        generator.integers(0, samples, samples // 2),
+    )
+    f = pl.jit(lambda bins, g, h, rows: [pl.histogram(bins, g, h, some, 16) for some in (None, rows)], device)
+    expected = [
+        summed(bins, gradients, hessians, 16),
+        summed(bins[rows], gradients[rows], hessians[rows], 16),
+    ]
+    for given in (bins, scipy.sparse.csr_array(bins)):
+        np.testing.assert_allclose(f(given, gradients, hessians, rows), expected, rtol=1e-10, atol=1e-9)
+    bins[-1, 1] = 16
+    with pytest.raises(pl.Error, match="histogram: a bin is out of range"):
+        f(bins, gradients, hessians, rows)
+
+
+@pytest.mark.parametrize(("l2", "least"), [(0.0, 1), (30.0, 1), (1.0, 200)])
+def test_the_best_split_is_scikit_learns(l2, least):
+    bins = np.random.default_rng(1).integers(0, 20, (500, 6)).astype(np.uint8)
+    target = (bins[:, 4] > 16) * 2.0 + (bins[:, 1] > 9) + random(500)
+    booster = HistGradientBoostingRegressor(
+        max_iter=1, max_leaf_nodes=2, l2_regularization=l2, min_samples_leaf=least
+    )
+    root = booster.fit(bins, target)._predictors[0][0].nodes[0]
+    histogram = pl.histogram(bins, target.mean() - target, np.ones(500))
+    assert pl.best_split(histogram, l2, least) == pytest.approx(
+        (root["feature_idx"], root["bin_threshold"], root["gain"]), 1e-5
+    )
+    assert pl.best_split(histogram, l2, 251)[2] == -np.inf
