@@ -98,9 +98,16 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
 
 void noteKernels(llvm::ArrayRef<ir::FusionOp> fusions, const KernelSet& kernels, const PipelineMode& mode) {
   for (ir::FusionOp fusion : fusions)
-    for (mlir::Operation& op : *fusion.getBody())
+    // A view or a number is repeated in each kernel that reads it, and computes nothing.
+    for (mlir::Operation& op : llvm::make_filter_range(*fusion.getBody(), [](mlir::Operation& each) {
+           return !ir::isView(&each) && !mlir::isa<ir::SplatOp>(each);
+         }))
       for (const codegen::Launch& launch : kernels[fusion].launches)
-        mode.noteKernel(ir::nodeOf(&op), launch.symbol, ir::nodeOf(fusion));
+        op.getLoc()->walk([&](mlir::Location place) {
+          if (const auto node = mlir::dyn_cast<mlir::NameLoc>(place))
+            mode.noteKernel(node.getName().str(), launch.symbol, ir::nodeOf(fusion));
+          return mlir::WalkResult::advance();
+        });
 }
 
 }  // namespace

@@ -50,6 +50,13 @@ void merge(ir::Graph& graph, std::span<Projection> projections) {
                             : graph(projection.bias));
   }
   ir::Value merged = contraction(graph(projections[0].contraction.getLhs()), concat(weights, 2));
+  // It is named after the first, but computes them all.
+  if (const auto first = mlir::dyn_cast<mlir::NameLoc>(merged.mlir().getLoc())) {
+    const auto all =
+        llvm::map_to_vector(projections, [](Projection& each) { return each.contraction.getLoc(); });
+    merged.mlir().getDefiningOp()->setLoc(
+        mlir::NameLoc::get(first.getName(), mlir::FusedLoc::get(graph.context(), all)));
+  }
   if (llvm::any_of(projections, [](const Projection& projection) { return !!projection.bias; }))
     merged = merged + concat(biases, 0);
   Expr start;

@@ -111,7 +111,7 @@ Value PaddedSequence::concatenated(int64_t along) const {
   Graph& graph = items.graph();
   const int axis = squeeze(slice(items, 0, 0, 1), {0}).axis(along);
   const Value beside = moveAxis(alike(*this, axis), 0, axis);
-  const Expr width = beside.size(axis + 1);
+  const Expr& width = beside.size(axis + 1);
   Shape shape = beside.shape();
   shape[axis] = count() * width;
   shape.erase(shape.begin() + axis + 1);

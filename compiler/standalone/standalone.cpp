@@ -3,6 +3,7 @@
 #include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Support/JSON.h>
 
+#include <deque>
 #include <fstream>
 
 #include "compiler/pipeline.h"
@@ -93,6 +94,7 @@ const char* {0}_signature(void);
 std::string archiveOf(const std::vector<std::string>& objects) {
   std::deque<std::string> names;
   std::vector<llvm::NewArchiveMember> members;
+  members.reserve(objects.size());
   for (const std::string& object : objects)
     members.emplace_back(llvm::MemoryBufferRef(object, names.emplace_back(toText(members.size(), ".o"))));
   auto archive =

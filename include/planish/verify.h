@@ -35,7 +35,7 @@ struct Comparison {
 struct Divergence {
   std::string node;
   Comparison tensor;
-  // The last step that computes a part of the node. It is empty if the node was merged into another.
+  // The last step that computes a part of the node. It is empty if none does, as for a view.
   StepProfile step;
 };
 

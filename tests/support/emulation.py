@@ -79,7 +79,7 @@ class UnderQemu(Foreign):
         for spec in self.signature["outputs"]:
             shape = np.frombuffer(result.stdout, np.int64, len(spec["shape"]), offset)
             elements = np.frombuffer(result.stdout, spec["dtype"], shape.prod(), offset + shape.nbytes)
-            outputs[spec["name"]] = elements.reshape(shape)
+            outputs[spec["name"]] = elements.reshape(shape).copy()
             offset += shape.nbytes + elements.nbytes
         return outputs
 

@@ -46,4 +46,8 @@ def load(name: str, pretrained: bool) -> Any:
     if pretrained:
         return architecture.from_pretrained(repository, dtype="float32").eval()
     model = randomise(architecture(architecture.config_class(**settings)))
+    # T5 leaves the scale of attention to its weights. Without it the softmax would magnify rounding errors.
+    for parameter_name, parameter in model.named_parameters():
+        if parameter_name.endswith("Attention.q.weight"):
+            parameter.data *= model.config.d_kv**-0.5
     return model.encoder if name == "whisper-encoder" else model
