@@ -146,6 +146,21 @@ IndexMap storedMap(const Coordinates& coordinates) {
   };
 }
 
+// Checks indices before they are broadcast, which does it once for each, and leaves their repeats visible.
+Value checkedPositions(Value indices, const Expr& size) {
+  Graph& graph = indices.graph();
+  const Coordinates at = indicesOver(indices.shape());
+  const Access access = traceViews(indices.mlir(), at);
+  const Value all = rowMajorPositions(graph, {size});
+  for (const auto [coordinate, extent] : llvm::zip(access.coordinates, shapeOf(access.root))) {
+    const auto axis = llvm::find(at, coordinate);
+    const bool isReadWhole = axis != at.end() && indices.size(axis - at.begin()) == extent &&
+                             llvm::count(access.coordinates, coordinate) == 1;
+    if (extent != 1 && !isReadWhole) return take(all, indices, 0);
+  }
+  return view(take(all, graph(access.root), 0), indices.shape(), storedMap(access.coordinates));
+}
+
 // Where a gather moves along one axis only, each line along that axis can be written by itself.
 Value writeBackInLines(Value x, GatherOp read, Value updates, std::optional<Reduction> reduction) {
   Graph& graph = x.graph();
@@ -168,7 +183,7 @@ Value writeBackInLines(Value x, GatherOp read, Value updates, std::optional<Redu
     shape.push_back(product(std::span(values.shape()).subspan(shape.size())));
     return moveAxis(reshape(values, shape), -1, gathered);
   };
-  const Value positions = take(rowMajorPositions(graph, {x.size(gathered)}), graph(read.getIndices()[0]), 0);
+  const Value positions = checkedPositions(graph(read.getIndices()[0]), x.size(gathered));
   return scatter(x, gathered, asLines(positions), asLines(updates), reduction);
 }
 

@@ -91,7 +91,8 @@ Array histogram(const Array& bins, const Array& gradients, const Array& hessians
     return rows ? take(x, below("histogram", reshape(*rows, {-1}), bins.size(0), "a row"), 0) : x;
   };
   const Array statistics = chosen(statisticsOf(gradients, hessians, bins.size(0)));
-  const Array places = below("histogram", chosen(bins), binCount, "a bin");
+  const bool isAlwaysValid = bins.dtype() == DType::u8 && binCount.fixed() > UINT8_MAX;
+  const Array places = isAlwaysValid ? chosen(bins) : below("histogram", chosen(bins), binCount, "a bin");
   const Array zeros = full({bins.size(1), binCount, 4}, 0, DType::f64);
   const Array updates = broadcastTo(statistics, {bins.size(1), statistics.size(0), 4});
   const Array positions = expandDims(transpose(places), {2});

@@ -38,7 +38,11 @@ std::string emitLines(Task& task) {
   const codegen::Lines lines(task.fusion(),
                              {.copiesSource = false, .skimmedLanes = task.processor().lanes(DType::f32)});
   const std::optional<int> across = lines.laneAxis();
-  const int lanes = across ? task.processor().lanes(ir::dtypeOf(task.fusion().hero()->getResult(0))) : 1;
+  int lanes = across ? task.processor().lanes(ir::dtypeOf(task.fusion().hero()->getResult(0))) : 1;
+  // Each pass over the line then takes whole cache lines, and there are still two to share.
+  for (const int most = 4 * lanes;
+       across && lanes < most && lines.shape()[*across].knownDivisor() % (int64_t{4} * lanes) == 0;)
+    lanes *= 2;
   Shape vectors = lines.shape();
   if (across) vectors[*across] = ceilDiv(vectors[*across], lanes);
   task.forEachOfShare(vectors, floorDiv(kStepsPerTask, lines.steps() + 1) + 1, [&](Coordinates at) {

@@ -7,7 +7,20 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 
-from . import agree, architectures, cpu, decode, footprint, functions, gpu, hub, quantized, sharing
+from . import (
+    agree,
+    architectures,
+    cpu,
+    decode,
+    footprint,
+    functions,
+    gpu,
+    hub,
+    inductor,
+    learning,
+    quantized,
+    sharing,
+)
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
 from .model_files import EXPORTERS, cores
@@ -99,8 +112,14 @@ def make_parser() -> ArgumentParser:
     shared.add_argument("--processes", type=positive, default=2 * cores(), help="how many run at once")
     shared.add_argument("--seconds", type=positive, default=3, help="for how long")
 
-    recorded = add_command(functions, list(functions.MODELS))
-    recorded.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
+    for command in (
+        add_command(functions, list(functions.MODELS)),
+        add_command(learning, list(learning.MODELS)),
+    ):
+        command.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
+    add_command(inductor, inductor.MODELS).add_argument(
+        "--device", default="cpu", help="where the tensors are"
+    )
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     for command in (on_cpu, sizing):

@@ -1,6 +1,7 @@
 """Times recorded functions beside NumPy and jax.jit, and the cost of calling and compiling one."""
 
 import statistics
+import subprocess
 import time
 import timeit
 from argparse import Namespace
@@ -60,6 +61,10 @@ def seconds_each(calls: dict[str, Callable[[], Any]], rounds: int = 3) -> dict[s
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
+def print_kernels(program: planish.Program, arrays: list[Any]) -> None:
+    print_profile(program.profile({spec.name: x for spec, x in zip(program.inputs, arrays, strict=True)}))
+
+
 def _thirty_operations(x: Any) -> Any:
     for step in range(10):
         x = planish.tanh(x * 0.9 + step)
@@ -73,7 +78,10 @@ def print_overheads() -> None:
         planish.jit(_thirty_operations, cache=False)(np.ones(1000, np.float32))
         print(f"Thirty operations, to the first result, {turn}: {(time.perf_counter() - start) * 1e3:.0f} ms")
     tiny = partial(planish.jit(lambda x: x + 1), x)
-    print(f"A warm call of a tiny function: {seconds_each({'': tiny})[''] * 1e6:.2f} µs")
+    print(
+        f"A warm call of a tiny function from Python: {seconds_each({'': tiny})[''] * 1e6:.2f} µs", flush=True
+    )
+    subprocess.check_call(["planish-call-cost"])
 
 
 def _finished(function: Callable[..., Any], arrays: list[Any]) -> Any:
@@ -108,10 +116,7 @@ def main(options: Namespace) -> bool:
                 name, [size, *(f"{x * 1e6:.1f}" for x in (own, *peers)), *(f"{x:.2f}x" for x in ratios[-1])]
             )
             if options.profile:
-                program = ours.program(*arrays)
-                print_profile(
-                    program.profile({spec.name: x for spec, x in zip(program.inputs, arrays, strict=True)})
-                )
+                print_kernels(ours.program(*arrays), arrays)
     for size, rows in [("small", ratios[::2]), ("large", ratios[1::2]), ("all", ratios)]:
         print_row(
             "geometric mean",

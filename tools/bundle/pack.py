@@ -29,6 +29,7 @@ def copy_binaries(build: Path, packed: Path) -> None:
     tests = [test for test in build.glob("bin/*_test") if test.stat().st_size <= LARGEST_TEST_BYTES]
     programs = [
         build / "bin/planish",
+        *build.glob("bin/planish-call-cost"),
         *build.glob("bin/planish-fma-peak"),
         *build.glob("bin/planish-example-*"),
         *tests,
@@ -67,9 +68,13 @@ def python_headers(build: Path, version: str) -> Path:
 
 
 def rebuild_module(build: Path, package: Path, version: str) -> None:
-    """Replaces the package's native module with one for another Python. ccache makes this quick next time."""
-    (module,) = package.glob("*.so")
-    module.unlink()
+    """Replaces the package's native modules with one library for another Python, under each one's name."""
+    suffix = f".cpython-{version.replace('.', '')}-x86_64-linux-gnu.so"
+    module, *links = (package / (old.name.partition(".")[0] + suffix) for old in package.glob("*.so"))
+    for old in list(package.glob("*.so")):
+        old.unlink()
+    for link in links:
+        link.symlink_to(module.name)
     (interpreter,) = re.findall(r"^Python_EXECUTABLE:\w+=(.+)", (build / "CMakeCache.txt").read_text(), re.M)
     nanobind = Path(
         output_of(interpreter, "-c", "import nanobind; print(nanobind.source_dir())").strip()
@@ -86,9 +91,6 @@ def rebuild_module(build: Path, package: Path, version: str) -> None:
     for source in [*ROOT.glob("python/**/*.cpp"), nanobind / "src/nb_combined.cpp"]:
         objects.append(build / "bundle" / f"{source.stem}.o")
         output_of("ccache", "clang++-22", *flags, "-c", source, "-o", objects[-1])
-    module = (
-        package / f"{module.name.partition('.')[0]}.cpython-{version.replace('.', '')}-x86_64-linux-gnu.so"
-    )
     output_of(
         "clang++-22", "-shared", "-s", "-fuse-ld=lld", *objects, f"-L{build}/lib", "-lplanish", "-o", module
     )
