@@ -128,6 +128,7 @@ _MEMBERS = {
     ),
     "reshape": _spread(native.reshape),
     "transpose": _spread(native.transpose),
+    "copy": lambda self: self,
     "flatten": _operations.ravel,
     "dtype": property(lambda self: np.dtype(self.dtype_name)),
     "size": property(lambda self: math.prod(self.shape)),
