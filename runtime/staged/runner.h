@@ -43,6 +43,7 @@ class StagedRunner : public Runner {
   const LaunchPlan& plan() const { return plan_; }
   const Layout& layout() const { return layout_; }
 
+ private:
   // Replaces the mirror.
   virtual std::byte* makeMirror(size_t bytes) = 0;
   // Sends, launches, fetches, and waits.
@@ -50,7 +51,6 @@ class StagedRunner : public Runner {
   // Launches again, and returns the seconds for each launch, or one number for them all.
   virtual std::vector<double> measure(bool byLaunch) = 0;
 
- private:
   // The executor counts this memory itself.
   struct Block {
     std::shared_ptr<void> memory;

@@ -15,7 +15,7 @@ inline constexpr const char* kMatrixExtension = "VK_KHR_cooperative_matrix";
 
 struct MatrixFeatures {
   int32_t type = 1000506000;
-  void* next = nullptr;
+  void* pNext = nullptr;
   VkBool32 isSupported = VK_FALSE;
   VkBool32 isRobust = VK_FALSE;
 };

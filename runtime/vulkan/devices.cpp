@@ -1,6 +1,7 @@
 #include "runtime/vulkan/devices.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/gpu_features.h"
 #include "runtime/staged/description.h"
@@ -12,9 +13,7 @@ constexpr const char* kPortabilityExtension = "VK_KHR_portability_subset";
 
 template <class Head, class Part>
 void attach(Head& head, Part& part) {
-  auto* link = reinterpret_cast<VkBaseOutStructure*>(&part);
-  link->pNext = static_cast<VkBaseOutStructure*>(const_cast<void*>(head.pNext));
-  head.pNext = link;
+  part.pNext = std::exchange(head.pNext, &part);
 }
 
 // They point at each other, and so stay in place.

@@ -56,6 +56,7 @@ std::optional<Schedule> scheduleFor(ir::AttentionOp op, const Hardware& hardware
   if (std::max(depth, width) > kWidestHead) return std::nullopt;
   const bool hasFewQueries = ir::provablyAtMost(ir::shapeOf(op)[2], 16);
   for (const auto [queries, keys] : {std::pair{64, 64}, {32, 64}, {32, 32}, {16, 64}, {16, 32}, {16, 16}}) {
+    if (keys > 16 && ir::provablyAtMost(ir::shapeOf(op.getKey())[2], keys / 2)) continue;
     const Schedule schedule{queries,
                             keys,
                             static_cast<int>(llvm::alignTo(depth, std::max(unit.depth, kRun))),

@@ -14,11 +14,13 @@ from small_models import write_model
 SOME = ["ragged", "any_sizes", "window", "ragged_attention", "rows", "long_rows", "column_sums", "pool"]
 
 
-def dumped(folder, model, target, pattern="*.spv", precision="f32"):
+def dumped(folder, model, target, pattern="*.spv", precision="f32", **options):
     folder.mkdir(exist_ok=True)
     if model in CASES:
         model = CASES[model].write(folder / "model.onnx")
-    planish.compile_to_file(model, folder / "model.pln", targets=target, precision=precision, dump=folder)
+    planish.compile_to_file(
+        model, folder / "model.pln", targets=target, precision=precision, dump=folder, **options
+    )
     files = sorted(folder.rglob(pattern))
     assert files
     return files
@@ -73,6 +75,17 @@ def test_the_validator_accepts_it(tmp_path, target, precision):
 def test_it_uses_what_the_profile_has(tmp_path, case, target, precision, present, absent):
     assembly = assembly_of(dumped(tmp_path, case, target, precision=precision))
     assert [word for word in present + absent if word in assembly] == present
+
+
+@recent_tools
+@pytest.mark.parametrize(
+    ("case", "option", "word"),
+    [("rows", "subgroups", "GroupNonUniform"), ("window", "tensor_cores", "CooperativeMatrix")],
+)
+def test_an_option_leaves_out_instructions(tmp_path, case, option, word):
+    for allowed in (True, False):
+        files = dumped(tmp_path / str(allowed), case, "vulkan:nvidia", precision="f16", **{option: allowed})
+        assert (word in assembly_of(files)) == allowed
 
 
 @pytest.mark.parametrize(
