@@ -158,7 +158,8 @@ bool Node::flag(std::string_view name, bool fallback) const {
 
 double Node::real(std::string_view name, std::optional<double> fallback) const {
   // A caller may write 2 for 2.0, but a file may not.
-  if (source_.file == nullptr && has(name) && source_.attributes.find(name)->second->type() == AttributeProto::INT)
+  if (source_.file == nullptr && has(name) &&
+      source_.attributes.find(name)->second->type() == AttributeProto::INT)
     return static_cast<double>(integer(name));
   return fallback && !has(name) ? *fallback : attribute(name, AttributeProto::FLOAT).f();
 }

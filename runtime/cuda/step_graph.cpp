@@ -30,8 +30,10 @@ void StepGraph::resize(std::span<const int64_t> slots) {
   // Until all is done, the graph is for no sizes at all.
   symbols_.assign(executable_.program.symbol_count, -1);
   isStale_ = true;
-  plan_.build(executable_.program, routine_, slots, static_cast<std::byte*>(executable_.weights.get()), arena_);
-  if (!symbols_.empty()) executable_.gpu.copy(deviceSymbols_.get(), slots.data(), std::span(symbols_).size_bytes());
+  plan_.build(executable_.program, routine_, slots, static_cast<std::byte*>(executable_.weights.get()),
+              arena_);
+  if (!symbols_.empty())
+    executable_.gpu.copy(deviceSymbols_.get(), slots.data(), std::span(symbols_).size_bytes());
   std::ranges::copy(slots.first(symbols_.size()), symbols_.begin());
 }
 
@@ -47,7 +49,8 @@ void StepGraph::bind(std::span<void* const> addresses) {
              [&](size_t launch) {
                if (instance && !isStale_ && launch < stepCount_) patch(instance.get(), launch);
              });
-  for (size_t launch = 0; instance && isStale_ && launch < stepCount_; ++launch) patch(instance.get(), launch);
+  for (size_t launch = 0; instance && isStale_ && launch < stepCount_; ++launch)
+    patch(instance.get(), launch);
   isStale_ = false;
   instance_ = std::move(instance);
   if (!instance_) instantiate();

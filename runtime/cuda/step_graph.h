@@ -20,7 +20,8 @@ class StepGraph {
             std::byte* arena, uint32_t* status, size_t maxSteps = SIZE_MAX);
 
   bool isFor(std::span<const int64_t> slots) const;
-  // Whether the same steps run at these sizes, so that `resize` can follow, which is quicker than a new graph.
+  // Whether the same steps run at these sizes, so that `resize` can follow, which is quicker than a new
+  // graph.
   bool hasStepsFor(std::span<const int64_t> slots) const;
   void resize(std::span<const int64_t> slots);
   size_t stepCount() const { return stepCount_; }
@@ -32,13 +33,13 @@ class StepGraph {
  private:
   KernelNodeParams nodeParams(const Launch& launch);
   void patch(GraphExec instance, size_t launch);
-void addNode(const Launch& launch);
+  void addNode(const Launch& launch);
   void instantiate();
 
   const Executable& executable_;
   const format::RoutineT& routine_;
-std::byte* arena_;
-std::vector<int64_t> symbols_;
+  std::byte* arena_;
+  std::vector<int64_t> symbols_;
   std::shared_ptr<void> deviceSymbols_;
   uint32_t* status_;
   LaunchPlan plan_;
@@ -48,8 +49,8 @@ std::vector<int64_t> symbols_;
   std::vector<GraphNode> nodes_;
   // Null until the first `bind`, and after one that failed.
   Gpu::Owned<GraphExec> instance_;
-// Whether the instance still has the grids and addresses of other sizes.
-bool isStale_ = false;
+  // Whether the instance still has the grids and addresses of other sizes.
+  bool isStale_ = false;
 
   // What the latest `nodeParams` points into.
   std::vector<void*> arguments_;

@@ -9,7 +9,8 @@
 
 namespace planish::cuda {
 
-// For "cuda", which is this machine's GPU or else sm_80, or for a name such as "cuda:sm_90". The fastest is first.
+// For "cuda", which is this machine's GPU or else sm_80, or for a name such as "cuda:sm_90". The fastest is
+// first.
 std::vector<std::unique_ptr<codegen::Target>> makeTargets(const std::string& name);
 
 }  // namespace planish::cuda

@@ -100,7 +100,7 @@ Val sharedAddress(const Pointer& pointer) {
 void meetWarp(Code& code) { ptx(code, "bar.warp.sync -1;"); }
 
 void setRegisters(Code& code, int count, bool isMore) {
- ptx(code, toText("setmaxnreg.", isMore ? "inc" : "dec", ".sync.aligned.u32 ", count, ";"));
+  ptx(code, toText("setmaxnreg.", isMore ? "inc" : "dec", ".sync.aligned.u32 ", count, ";"));
 }
 
 void startCopy(Val to, const gpu::Chunk& from) {
@@ -162,7 +162,8 @@ Val packPair(Arithmetic arithmetic, Val first, Val second) {
 
 Val packRemainders(Arithmetic arithmetic, Val pair, Val first, Val second) {
   Code& code = pair.code();
-  const Val packed = codegen::fromStorage(reinterpret(pair, Code::vectorType(code.storageType(storageOf(arithmetic)), 2)), storageOf(arithmetic));
+  const Val packed = codegen::fromStorage(
+      reinterpret(pair, Code::vectorType(code.storageType(storageOf(arithmetic)), 2)), storageOf(arithmetic));
   return packPair(arithmetic, first - packed[0], second - packed[1]);
 }
 

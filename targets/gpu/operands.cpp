@@ -40,7 +40,8 @@ void discard(mlir::Value value, mlir::Value root) {
 
 mlir::Value fetchable(ir::Graph& graph, mlir::Value operand, Arithmetic arithmetic) {
   if (isFetchable(operand, arithmetic)) return operand;
-  // Windows repeat their source's elements, so a copy of the source is the smaller one, if some order will do.
+  // Windows repeat their source's elements, so a copy of the source is the smaller one, if some order will
+  // do.
   const mlir::Value root = ir::operandRoot(operand);
   const ir::TensorType type = ir::typeOf(root);
   if (type.elements().estimate(kTypicalSize) < ir::typeOf(operand).elements().estimate(kTypicalSize)) {
@@ -96,7 +97,8 @@ void layOutOperands(ir::Graph& graph) {
     if (!arithmetic) continue;
     graph.insertBefore(&op);
     const bool isProduct = mlir::isa<ir::ContractionOp>(op);
-    for (int i = 0; i < (isProduct ? 1 : 3); ++i) op.setOperand(i, fetchable(graph, op.getOperand(i), *arithmetic));
+    for (int i = 0; i < (isProduct ? 1 : 3); ++i)
+      op.setOperand(i, fetchable(graph, op.getOperand(i), *arithmetic));
     if (isProduct) op.setOperand(1, packed(graph, op.getOperand(1), *arithmetic));
   }
 }
@@ -104,7 +106,8 @@ void layOutOperands(ir::Graph& graph) {
 Chunk chunkAt(BlockKernel& kernel, mlir::Value operand, const Coordinates& at, Val isInRange) {
   const ir::Access access = ir::traceOperand(operand, at);
   const Val isInSource = kernel.allHold(access.guards);
-  return {kernel.at(kernel.input(access.root), access.offset()), isInSource ? isInRange & isInSource : isInRange};
+  return {kernel.at(kernel.input(access.root), access.offset()),
+          isInSource ? isInRange & isInSource : isInRange};
 }
 
 }  // namespace planish::gpu

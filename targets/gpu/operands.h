@@ -1,7 +1,7 @@
 // How the operands of matrix instructions lie in memory, and the copies that put them so.
 //
-// Kernels fetch them in chunks of 16 bytes along their last axis. The right side of a contraction is packed, so
-// that what any run of columns needs for one step is a single stretch of memory.
+// Kernels fetch them in chunks of 16 bytes along their last axis. The right side of a contraction is packed,
+// so that what any run of columns needs for one step is a single stretch of memory.
 #pragma once
 
 #include "ir/graph.h"
@@ -9,14 +9,17 @@
 
 namespace planish::gpu {
 
-// What the matrix units multiply. A split operand is the sum of two tf32 numbers, which keeps float32's accuracy.
+// What the matrix units multiply. A split operand is the sum of two tf32 numbers, which keeps float32's
+// accuracy.
 enum class Arithmetic : uint8_t { f16, bf16, tf32, splitTf32 };
 
 // Of a contraction or an attention. Nothing if it has no use for matrix units.
 std::optional<Arithmetic> arithmeticOf(mlir::Operation* hero);
 
 constexpr DType storageOf(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::f16 ? DType::f16 : arithmetic == Arithmetic::bf16 ? DType::bf16 : DType::f32;
+  return arithmetic == Arithmetic::f16    ? DType::f16
+         : arithmetic == Arithmetic::bf16 ? DType::bf16
+                                          : DType::f32;
 }
 constexpr int chunkElements(Arithmetic arithmetic) { return kChunkBytes / byteWidth(storageOf(arithmetic)); }
 

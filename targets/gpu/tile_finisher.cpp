@@ -12,7 +12,8 @@ constexpr int kElementsAtOnce = 16;
 TileFinisher::TileFinisher(BlockKernel& kernel, Tile tile, Val thread, int threads)
     : kernel_(kernel), tile_(std::move(tile)), thread_(thread), threads_(threads) {
   const Fusion& fusion = kernel.fusion();
-  int lanes = lanesDividing(ir::shapeOf(fusion.hero()->getResult(0)).back(), ir::typeOf(fusion.result()).storage());
+  int lanes =
+      lanesDividing(ir::shapeOf(fusion.hero()->getResult(0)).back(), ir::typeOf(fusion.result()).storage());
   // Shorter runs where they spread more evenly over the threads.
   if (lanes == 8 && roundsWith(4) < 2 * roundsWith(8) && roundsWith(8) <= 2) lanes = 4;
   lanes_ = kernel.makeLanes(lanes);
@@ -20,7 +21,9 @@ TileFinisher::TileFinisher(BlockKernel& kernel, Tile tile, Val thread, int threa
   for (int round = 0; round < roundsWith(lanes); ++round) heldRuns_.push_back(runIn(kernel.i32(round)));
 }
 
-int TileFinisher::roundsWith(int lanes) const { return divideUp(tile_.rows * tile_.columns / lanes, threads_); }
+int TileFinisher::roundsWith(int lanes) const {
+  return divideUp(tile_.rows * tile_.columns / lanes, threads_);
+}
 
 TileFinisher::Run TileFinisher::runIn(Val round) {
   const Shape& shape = ir::shapeOf(kernel_.fusion().hero()->getResult(0));
@@ -35,7 +38,8 @@ TileFinisher::Run TileFinisher::runIn(Val round) {
   Coordinates at = tile_.outer;
   at.push_back(kernel_.bindClamped(heroRow, rows));
   at.push_back(kernel_.bindClamped(heroVector, vectors) * lanes_.count + lanes_.index);
-  const Val isReal = (heroRow < min(tile_.endRow, kernel_.value(rows))) & (heroVector < kernel_.value(vectors));
+  const Val isReal =
+      (heroRow < min(tile_.endRow, kernel_.value(rows))) & (heroVector < kernel_.value(vectors));
   return {Elements(kernel_, lanes_), at, row, vector * lanes_.count, isReal};
 }
 
@@ -43,7 +47,8 @@ int TileFinisher::heldRegisters() const {
   const Fusion& fusion = kernel_.fusion();
   if (heldRuns_.empty()) return 0;
   int bytes = 0;
-  for (const ir::Access& input : codegen::footprintOf(fusion.result(), fusion.resultCoordinates(heldRuns_[0].at)).inputs) {
+  for (const ir::Access& input :
+       codegen::footprintOf(fusion.result(), fusion.resultCoordinates(heldRuns_[0].at)).inputs) {
     // Constants are nearly always the same for all rows.
     const int runs = fusion.isConstant(input.root) ? 1 : static_cast<int>(heldRuns_.size());
     bytes += runs * lanes_.count * byteWidth(ir::typeOf(input.root).storage());
@@ -55,12 +60,14 @@ void TileFinisher::preload(Inputs which) { preload(heldRuns_, which); }
 
 void TileFinisher::preload(std::vector<Run>& runs, Inputs which) {
   const Fusion& fusion = kernel_.fusion();
-  for (Run& run : runs) gpu::preload(run.elements, fusion, fusion.result(), fusion.resultCoordinates(run.at), which);
+  for (Run& run : runs)
+    gpu::preload(run.elements, fusion, fusion.result(), fusion.resultCoordinates(run.at), which);
 }
 
 void TileFinisher::finish(std::vector<Run>& runs, const Reader& valueAt) {
   for (Run& run : runs)
-    kernel_.ifThen(run.isReal, [&] { run.elements.finish(run.at, valueAt(run.row, run.column, lanes_.count)); });
+    kernel_.ifThen(run.isReal,
+                   [&] { run.elements.finish(run.at, valueAt(run.row, run.column, lanes_.count)); });
 }
 
 void TileFinisher::finish(const Reader& valueAt) {
