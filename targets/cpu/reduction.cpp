@@ -12,6 +12,8 @@ constexpr int64_t kMostTaps = 25;
 constexpr int64_t kLongestSum = 2048;
 // Combining these among themselves first shortens the chain through the running total.
 constexpr int64_t kVectorsPerTurn = 4;
+// More work than this hides that chain anyway, and copies of it are slow to compile.
+constexpr int64_t kMostRepeatedOperations = 6;
 
 Coordinates joined(Coordinates row, const Coordinates& column) {
   llvm::append_range(row, column);
@@ -153,8 +155,10 @@ class ReductionEmitter {
     const auto part = [&](const Expr& start, const Expr& count) {
       if (isInnermost && alongRows_) {
         const int64_t dividing = std::gcd(count.knownDivisor(), kVectorsPerTurn * lanes_) / lanes_;
-        const bool isShort = provablyAtMost(count, 2 * kVectorsPerTurn * lanes_);
-        const int64_t together = dividing > 1 || isShort ? dividing : kVectorsPerTurn;
+        const bool needsRemainder = dividing <= 1 && !provablyAtMost(count, 2 * kVectorsPerTurn * lanes_);
+        const bool isCheap =
+            llvm::count_if(fusion_.body(), llvm::IsaPred<ir::MapOp>) <= kMostRepeatedOperations;
+        const int64_t together = needsRemainder && isCheap ? kVectorsPerTurn : dividing;
         const Expr turns = together > 1 ? floorDiv(count, together * lanes_) : 0;
         const Lanes all = task_.makeLanes(lanes_);
         const auto addTurn = [&](const Expr& turn, const Vals& total) {
