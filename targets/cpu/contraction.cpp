@@ -168,6 +168,7 @@ class ContractionEmitter {
 
   void multiplyAndFinish(const Work& work, const std::vector<int>& heights) {
     const auto throughMemory = [&] {
+      evictVectors();
       multiplyWithFittingRows(work, heights);
       task_.when(work.stage - (schedule_.stagesPerPanel - 1), [&] { finish(work); });
     };
@@ -192,6 +193,16 @@ class ContractionEmitter {
       }
     };
     task_.when(work.rowCount - tile_.rows, inRegisters, throughMemory);
+  }
+
+  // LLVM keeps an epilogue's constants in registers from tile to tile, and with only 16 it then spills the
+  // sums.
+  void evictVectors() {
+    const Processor& processor = task_.processor();
+    if (processor.architecture != Architecture::x86 || processor.vectorRegisters > 16) return;
+    std::vector<std::string> clobbers(processor.vectorRegisters);
+    for (const auto [number, clobber] : llvm::enumerate(clobbers)) clobber = toText("~{xmm", number, "}");
+    task_.assembly("", llvm::join(clobbers, ","), {}, {});
   }
 
   void multiplyWithFittingRows(const Work& work, llvm::ArrayRef<int> heights) {
