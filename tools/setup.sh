@@ -11,8 +11,11 @@ apt_packages=(
   flatbuffers-compiler libflatbuffers-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libcpuinfo-dev libdlpack-dev libminizip-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
   libspirv-cross-c-shared-dev libvulkan-dev ocl-icd-libopencl1 opencl-c-headers spirv-headers spirv-tools
-  espeak-ng libgmock-dev libgtest-dev openmpi-bin
-  chromium libstdc++-12-dev-arm64-cross nodejs qemu-user
+  libgmock-dev libgtest-dev
+)
+declare -A apt_packages_for=(
+  [bench]='espeak-ng'
+  [test]='chromium espeak-ng libstdc++-12-dev-arm64-cross nodejs openmpi-bin qemu-user'
 )
 
 # Without these, ccache passes over every file that uses a precompiled header.
@@ -23,7 +26,7 @@ export ORT_DISABLE_TELEMETRY=1
 
 install_apt_packages() {
   local package missing=() sudo=()
-  for package in "${apt_packages[@]}"; do
+  for package in "${apt_packages[@]}" ${apt_packages_for[$1]:-}; do
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) == installed ]] || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
@@ -83,7 +86,7 @@ use_pocl() {
 site_packages() { "$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 
 set_up() {
-  install_apt_packages
+  install_apt_packages "$1"
   install_python_group "$1"
   export PATH=$venv/bin:$build_dir/bin:$(site_packages)/nvidia/cu13/bin:$PATH
 }
