@@ -236,7 +236,9 @@ def _safe_softmax(x: Any, dim: int, _dtype: Any = None) -> Any:
 
 
 def _variance(x: Any, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
-    return r.var(x, dim or None, keepdims=keepdim, ddof=1 if correction is None else int(correction))
+    return r.var(
+        x, None if dim == [] else dim, keepdims=keepdim, ddof=1 if correction is None else int(correction)
+    )
 
 
 def _sort(x: Any, dim: int = -1, descending: bool = False, stable: Any = None) -> Any:
@@ -272,7 +274,6 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     ),
     **dict.fromkeys(["_unsafe_view", "view"], r.reshape),
     **dict.fromkeys(["_unsafe_index", "index"], lambda x, indices: x[_indices(indices)]),
-    **dict.fromkeys(["clamp", "hardtanh"], ops.clip),
     **dict.fromkeys(["empty", "empty_permuted", "empty_strided"], lambda shape, *_: ops.zeros(shape, bool)),
     **{f"avg_pool{rank}d": _avg_pool(rank) for rank in (2, 3)},
     **{f"max_pool{rank}d_with_indices": _max_pool(rank) for rank in (2, 3)},
@@ -288,6 +289,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "amin": _reduction(r.min),
     "arange": _arange,
     "cat": _concatenate,
+    "clamp": ops.clip,
     "constant_pad_nd": _pad("constant"),
     "convolution": _convolution,
     "copy": lambda x, source, *_: r.broadcast_to(source, x.shape),
@@ -301,6 +303,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "full_like": ops.full_like,
     "gather": lambda x, dim, index, sparse_grad=False: x[_elements(index, dim)],
     "gelu": lambda x, approximate="none": r.gelu(x) if approximate == "none" else r.gelu_tanh(x),
+    "hardtanh": lambda x, low=-1, high=1: ops.clip(x, low, high),
     "index_put": lambda x, indices, values, adds=False: ops.scatter(
         x, _indices(indices), values, "add" if adds else "set"
     ),

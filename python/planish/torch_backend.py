@@ -51,7 +51,13 @@ def _record(module: Any, values: dict[Any, Any]) -> list[Any]:
                 continue
             traced = node.meta.get("val")
             if name_of(node.target) in PROMOTING:
-                args = [_as_traced(x, traced) if isinstance(x, _recording.Array) else x for x in args]
+                # As in PyTorch, a number beside half-precision elements is not rounded to their type.
+                is_widened = traced.dtype in (torch.float16, torch.bfloat16) and name_of(node.target) not in (
+                    "mm",
+                    "bmm",
+                )
+                dtype = "float32" if is_widened else dtype_of(traced.dtype)
+                args = [x.astype(dtype) if isinstance(x, _recording.Array) else x for x in args]
             settings = {key: x for key, x in kwargs.items() if key not in _IGNORED_SETTINGS}
             values[node] = _as_traced(OPERATORS[name_of(node.target)](*args, **settings), traced)
     return [

@@ -85,6 +85,7 @@ def test_many_operators(where):
             functional.conv_transpose2d(image, image, stride=2, output_padding=1),
             functional.group_norm(x, 2), functional.adaptive_avg_pool2d(image, 2), functional.softplus(x),
             functional.normalize(x), x.bfloat16() * 2,
+            functional.hardtanh(x), functional.relu6(x * 9), (x / 1e3).half() * 1e5,
         ]  # fmt: skip
 
     agree(f, [torch.randn(5, 6, device=where), torch.tensor([3, 0, 3], device=where)])
