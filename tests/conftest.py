@@ -27,7 +27,7 @@ def pytest_collection_modifyitems(config, items):
     def is_kept(item):
         place = item.callspec.params.get("place") if hasattr(item, "callspec") else None
         return (
-            not place
+            not isinstance(place, tuple)
             or not is_software(place[0])
             or zlib.crc32(item.name.encode()) % config.option.sample == 0
         )
