@@ -3,4 +3,3 @@
 import os
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report each model that it loads.
-os.environ["PLANISH_CACHE"] = "0"  # Compile times are to be those of a compile.

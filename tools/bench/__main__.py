@@ -1,5 +1,6 @@
 """The benchmark's command line."""
 
+import os
 import sys
 from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser, ArgumentTypeError
 from collections.abc import Sequence
@@ -130,5 +131,6 @@ def make_parser() -> ArgumentParser:
 
 
 if __name__ == "__main__":
+    os.environ["PLANISH_CACHE"] = "0"  # Compile times are to be those of a compile.
     options = make_parser().parse_args()
     sys.exit(0 if options.main(options) else 1)
