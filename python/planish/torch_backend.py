@@ -23,7 +23,7 @@ def _is_operator(node: Any) -> bool:
 
 
 def _imported(tensor: Any) -> _native.Tensor:
-    return _native.import_array(to_dlpack(tensor.detach().resolve_neg()))
+    return _native.import_array(to_dlpack(tensor.detach().resolve_neg().contiguous()))
 
 
 def _as_traced(value: Any, traced: Any) -> Any:
@@ -101,6 +101,7 @@ def _compile(module: Any, options: dict[str, Any]) -> Callable[..., Any]:
         )
 
     compiled = jit(function, **options)
+    gpus = {x.device for node in inputs if isinstance(x := node.meta["val"], torch.Tensor) and x.is_cuda}
 
     def exported(result: Any, like: Any) -> Any:
         if not isinstance(like, torch.Tensor):
@@ -111,8 +112,8 @@ def _compile(module: Any, options: dict[str, Any]) -> Callable[..., Any]:
 
     def run(*args: Any) -> list[Any]:
         given = [_imported(args[i]) if isinstance(args[i], torch.Tensor) else args[i] for i in passed]
-        if any(isinstance(x, torch.Tensor) and x.is_cuda for x in args):
-            torch.cuda.current_stream().synchronize()
+        for device in gpus:
+            torch.cuda.current_stream(device).synchronize()
         results = iter(compiled(*given) if any(like is not None for like in traced) else ())
         return [
             exported(next(results), like)

@@ -20,6 +20,7 @@ from . import (
     inductor,
     learning,
     quantized,
+    selection,
     sharing,
 )
 from .accuracy import TOLERANCES
@@ -113,14 +114,17 @@ def make_parser() -> ArgumentParser:
     shared.add_argument("--processes", type=positive, default=2 * cores(), help="how many run at once")
     shared.add_argument("--seconds", type=positive, default=3, help="for how long")
 
-    for command in (
-        add_command(functions, list(functions.MODELS)),
-        add_command(learning, list(learning.MODELS)),
-    ):
+    training = add_command(learning, learning.MODELS)
+    training.add_argument("--device", default="cpu", help="cpu or cuda")
+    for command in (add_command(functions, list(functions.MODELS)), training):
         command.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
     add_command(inductor, inductor.MODELS).add_argument(
         "--device", default="cpu", help="where the tensors are"
     )
+
+    choosing = add_command(selection, list(selection.MODELS))
+    choosing.add_argument("--device", default="cuda", help="the one beside the CPU")
+    choosing.add_argument("--digits", type=positive, default=8, help="the largest size, as a power of ten")
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     for command in (on_cpu, sizing):

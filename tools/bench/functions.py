@@ -71,12 +71,16 @@ def _thirty_operations(x: Any) -> Any:
     return x.sum()
 
 
-def print_overheads() -> None:
-    x = np.ones(4, np.float32)
+def print_first_results(device: str) -> None:
     for turn in ("first in the process", "later"):
         start = time.perf_counter()
-        planish.jit(_thirty_operations, cache=False)(np.ones(1000, np.float32))
+        planish.jit(_thirty_operations, device, cache=False)(np.ones(1000, np.float32))
         print(f"Thirty operations, to the first result, {turn}: {(time.perf_counter() - start) * 1e3:.0f} ms")
+
+
+def print_overheads() -> None:
+    print_first_results("cpu")
+    x = np.ones(4, np.float32)
     tiny = partial(planish.jit(lambda x: x + 1), x)
     print(
         f"A warm call of a tiny function from Python: {seconds_each({'': tiny})[''] * 1e6:.2f} µs", flush=True

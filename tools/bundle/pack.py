@@ -105,6 +105,9 @@ def pack(build: Path, output: Path, python: str | None) -> None:
         for file in ("README.md", "pyproject.toml", "tools/bundle/run"):
             shutil.copy(ROOT / file, bundle)
         copy_tree(build / "python/planish", bundle / "build/python/planish")
+        # PyTorch finds the backend through this.
+        for record in build.glob("python/*.dist-info"):
+            copy_tree(record, bundle / "build/python" / record.name)
         copy_binaries(build, bundle / "build")
         copy_loaders(bundle / "build/loaders")
         if python:
