@@ -74,7 +74,8 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
                                [&](ir::AttentionOp attention) { return target.emitsAttention(attention); });
     passes::mergeProducts(graph);
     passes::widenChannels(graph, target.channelMultiple());
-    if (target.prefersWinograd()) passes::useWinograd(graph);
+    if (target.prefersWinograd() && target.precisionFor(precision) == Precision::f32)
+      passes::useWinograd(graph);
     passes::lowerConvolutions(graph);
     if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
     if (mode.fuses && target.requirements().device == DeviceKind::cpu) passes::balanceLongWork(graph);
@@ -113,7 +114,9 @@ void noteKernels(llvm::ArrayRef<ir::FusionOp> fusions, const KernelSet& kernels,
 }  // namespace
 
 bool narrowsPrecision(const std::string& target) {
-  return makeTargets({.targets = {target}}).front()->precisionFor(Precision::f16) == Precision::f16;
+  const Targets targets = makeTargets({.targets = {target}});
+  return std::ranges::any_of(std::array{Precision::f16, Precision::bf16},
+                             [&](Precision asked) { return targets.front()->precisionFor(asked) == asked; });
 }
 
 ArtifactInfo signatureOfOnnx(const std::filesystem::path& model, const CompileOptions& options) {

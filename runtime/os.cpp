@@ -275,6 +275,16 @@ int usableProcessorCount() {
   return std::clamp(count, 1, quota);
 }
 
+bool permitTileRegisters() {
+#ifdef __x86_64__
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;
+  return syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
 HostMemory hostMemory() {
   constexpr int64_t kKiB = 1024;
   const int64_t total = sysconf(_SC_PHYS_PAGES) * getpagesize();

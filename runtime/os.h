@@ -122,6 +122,9 @@ std::string buildIdentifier();
 // The processors that this process may keep busy, given its affinity and its cgroup's quota.
 int usableProcessorCount();
 
+// Asks that this process may use AMX's tile registers. False if it may not, or there are none.
+bool permitTileRegisters();
+
 struct HostMemory {
   int64_t totalBytes;
   // What can be had without swapping.

@@ -121,10 +121,11 @@ bool isStandalone(const fs::path& output, const CompileOptions& options) {
 }
 
 void compileStandalone(const Source& source, const fs::path& output, const CompileOptions& options) {
-  const std::vector<cpu::Processor> processors =
-      cpu::processorsNamed(options.targets, options.maxInstructionSet);
+  std::vector<cpu::Processor> processors = cpu::processorsNamed(options.targets, options.maxInstructionSet);
   if (processors.size() != 1)
     fail("a static library or a WebAssembly module holds one target, not ", processors.size());
+  // Tile registers need the system's permission, and there is no runtime to ask for it.
+  processors[0].tiles = cpu::Tiles::none;
   const bool isModule = output.extension() != ".a";
   if (isModule && output.extension() != ".wasm")
     fail("the target 'wasm' gives a .wasm file, or a .a file, not '", output.string(), "'");

@@ -38,7 +38,16 @@ bool hasAvxVnni() {
          (flags & bit_AVXVNNI) != 0;
 }
 
+bool mayUseAmx() {
+  constexpr unsigned kBf16TileAndInt8 = 1U << 22 | 1U << 24 | 1U << 25;
+  unsigned flags = 0;
+  unsigned other = 0;
+  return __get_cpuid_count(7, 0, &other, &other, &other, &flags) != 0 &&
+         (flags & kBf16TileAndInt8) == kBf16TileAndInt8 && permitTileRegisters();
+}
+
 std::vector<std::string> hostFeatures() {
+  static const bool hasAmx = mayUseAmx();
   return namesOfPresent({
       {"sse2", cpuinfo_has_x86_sse2()},
       {"sse3", cpuinfo_has_x86_sse3()},
@@ -63,6 +72,9 @@ std::vector<std::string> hostFeatures() {
       {"avx512vbmi", cpuinfo_has_x86_avx512vbmi()},
       {"avx512vnni", cpuinfo_has_x86_avx512vnni()},
       {"avx512bf16", cpuinfo_has_x86_avx512bf16()},
+      {"amx-tile", hasAmx},
+      {"amx-int8", hasAmx},
+      {"amx-bf16", hasAmx},
   });
 }
 

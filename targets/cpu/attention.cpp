@@ -1,9 +1,8 @@
 // Attention for a few vectors of queries at a time. Scores are kept with a query in each lane, so the softmax
 // never crosses lanes, and keys and values are read where they lie.
-#include <numbers>
+#include "targets/cpu/attention.h"
 
-#include "targets/common/math.h"
-#include "targets/cpu/task.h"
+#include <numbers>
 
 namespace planish::cpu {
 namespace {
@@ -13,25 +12,6 @@ constexpr int kVectors = 2;
 // So few would leave most lanes idle, as in decoding. Each then has a key in each lane instead.
 constexpr int kMostLoneQueries = 2;
 constexpr int kVectorsOfLoneQuery = 8;
-
-// As many vectors as they have lanes.
-Vals transposed(Vals vectors) {
-  const size_t count = vectors.size();
-  std::vector<int64_t> low;
-  std::vector<int64_t> high;
-  for (size_t lane = 0; lane < count; ++lane) {
-    low.push_back(static_cast<int64_t>(lane / 2 + lane % 2 * count));
-    high.push_back(low.back() + static_cast<int64_t>(count / 2));
-  }
-  for (size_t round = 1; round < count; round *= 2) {
-    Vals next;
-    for (size_t i = 0; i < count / 2; ++i)
-      for (const auto& lanes : {low, high})
-        next.push_back(codegen::shuffle(vectors[i], vectors[i + count / 2], lanes));
-    vectors = next;
-  }
-  return vectors;
-}
 
 // Lane i of the result is the sum of the lanes of vector i.
 Val sumsOfEach(Vals vectors) {
@@ -52,7 +32,8 @@ class AttentionEmitter {
       : task_(task),
         op_(mlir::cast<ir::AttentionOp>(task.fusion().hero())),
         lanes_(task.processor().lanes(DType::f32)),
-        width_(int64_t{kVectors} * lanes_),
+        inTiles_(attendsInTiles(op_, task.processor())),
+        width_(inTiles_ ? kQueriesInTiles : int64_t{kVectors} * lanes_),
         keysPerTile_(task.processor().vectorRegisters >= 32 ? 8 : 6),
         queries_(ir::shapeOf(op_)[2]),
         keys_(ir::shapeOf(op_.getKey())[2]),
@@ -64,11 +45,13 @@ class AttentionEmitter {
     head_ = {at[0], at[1]};
     firstQuery_ = at[2] * width_;
     const Expr count = task_.let(min(queries_ - firstQuery_, width_), width_ + 1);
-    packedQueries_ = task_.allocate(task_.f32Type(), ir::roundUp(depth_, lanes_) * width_);
     factors_ = task_.allocate(task_.f32Type(), width_);
-    weights_ = task_.allocate(task_.f32Type(), (ir::roundUp(keys_, keysPerTile_) + 1) * width_);
+    weights_ = task_.allocate(
+        task_.f32Type(), inTiles_ ? keys_ + 2 * lanes_ : (ir::roundUp(keys_, keysPerTile_) + 1) * width_);
 
     const auto together = [&] {
+      if (inTiles_) return attendInTiles(task_, head_, firstQuery_, count);
+      packedQueries_ = task_.allocate(task_.f32Type(), ir::roundUp(depth_, lanes_) * width_);
       task_.forEach(ceilDiv(count, lanes_), [&](const Expr& vector) { packQueries(vector); });
       task_.when(count - lanes_ - 1, [&] { weigh(kVectors); }, [&] { weigh(1); });
       const int height = lanes_ > 4 ? lanes_ / 2 : lanes_;
@@ -84,22 +67,19 @@ class AttentionEmitter {
     task_.when(
         (queries_.isConstant() && provablyAtMost(queries_, width_) ? queries_ : count) - kMostLoneQueries - 1,
         together, oneByOne);
-    return toText("attention ", ir::str(Shape{shape[0], shape[1], queries_, keys_, depth_}));
+    return toText("attention ", ir::str(Shape{shape[0], shape[1], queries_, keys_, depth_}),
+                  inTiles_ ? " in tile registers" : "");
   }
 
  private:
   Coordinates inHead(const Expr& row, const Expr& column) const { return {head_[0], head_[1], row, column}; }
-  // Rows past the end repeat the last.
-  Expr clamped(const Expr& row, const Expr& extent) {
-    return provablyAtMost(row, extent - 1) ? row : task_.let(min(row, extent - 1), extent);
-  }
 
   void packQueries(const Expr& vector) {
     task_.forEach(ceilDiv(depth_, lanes_), [&](const Expr& part) {
       const Lanes lanes = task_.firstLanes(lanes_, depth_ - part * lanes_);
       Vals rows;
       for (int row = 0; row < lanes_; ++row) {
-        const Expr query = clamped(firstQuery_ + vector * lanes_ + row, queries_);
+        const Expr query = task_.clamped(firstQuery_ + vector * lanes_ + row, queries_);
         rows.push_back(Elements(task_, lanes)
                            .read(op_.getQuery(), inHead(query, part * lanes_ + lanes.index))
                            .spread(lanes_));
@@ -120,7 +100,8 @@ class AttentionEmitter {
     const Vals lowest(vectors, task_.f32(-std::numeric_limits<double>::infinity(), lanes_));
     return task_.fold(ceilDiv(keys_, keysPerTile_), lowest, [&](const Expr& tile, Vals highest) {
       Coordinates keys;
-      for (int row = 0; row < keysPerTile_; ++row) keys.push_back(clamped(tile * keysPerTile_ + row, keys_));
+      for (int row = 0; row < keysPerTile_; ++row)
+        keys.push_back(task_.clamped(tile * keysPerTile_ + row, keys_));
       const Vals sums = task_.fold(
           depth_, Vals(keys.size() * vectors, task_.f32(0, lanes_)), [&](const Expr& d, const Vals& carried) {
             return task_.addOuterProduct(
@@ -165,7 +146,7 @@ class AttentionEmitter {
     const Val lowest = task_.f32(-std::numeric_limits<double>::infinity(), lanes_);
     const Val highest = task_.fold(vectors, {lowest}, [&](const Expr& vector, const Vals& carried) {
       Coordinates keys;
-      for (int lane = 0; lane < lanes_; ++lane) keys.push_back(clamped(vector * lanes_ + lane, keys_));
+      for (int lane = 0; lane < lanes_; ++lane) keys.push_back(task_.clamped(vector * lanes_ + lane, keys_));
       const Vals products = task_.foldVectors(depth_, lanes_, Vals(lanes_, task_.f32(0, lanes_)),
                                               [&](const Expr& d, const Lanes& some, Vals sums) {
                                                 Elements elements(task_, some);
@@ -198,9 +179,6 @@ class AttentionEmitter {
     scores.store(weights);
     return weights;
   }
-
-  // A total is at least 1, unless there are no keys.
-  static Val factorFor(Val total) { return 1 / max(total, 0.5); }
 
   // A row's weights are `keyStride` apart.
   void mixValues(const Expr& firstRow, int height, int64_t tileWidth, int64_t keyStride) {
@@ -236,10 +214,9 @@ class AttentionEmitter {
       task_.when(queries_ - 1 - query, [&] {
         const Val factor = task_.at(factors_, firstRow + row).load();
         for (int vector = 0; vector < vectors; ++vector) {
-          const Val mixed = sums[row * vectors + vector] * factor;
           Elements(task_, columns[vector].second)
               .finish(inHead(query, columns[vector].first),
-                      op_.getZeroNanRows() ? select(isNan(factor), 0, mixed) : mixed);
+                      normalized(op_, sums[row * vectors + vector], factor));
         }
       });
     }
@@ -248,6 +225,7 @@ class AttentionEmitter {
   Task& task_;
   ir::AttentionOp op_;
   int lanes_;
+  bool inTiles_;
   int64_t width_;
   int keysPerTile_;
   Expr queries_;
@@ -261,6 +239,24 @@ class AttentionEmitter {
 };
 
 }  // namespace
+
+Vals transposed(Vals vectors) {
+  const size_t count = vectors.size();
+  std::vector<int64_t> low;
+  std::vector<int64_t> high;
+  for (size_t lane = 0; lane < count; ++lane) {
+    low.push_back(static_cast<int64_t>(lane / 2 + lane % 2 * count));
+    high.push_back(low.back() + static_cast<int64_t>(count / 2));
+  }
+  for (size_t round = 1; round < count; round *= 2) {
+    Vals next;
+    for (size_t i = 0; i < count / 2; ++i)
+      for (const auto& lanes : {low, high})
+        next.push_back(codegen::shuffle(vectors[i], vectors[i + count / 2], lanes));
+    vectors = next;
+  }
+  return vectors;
+}
 
 std::string emitAttention(Task& task) { return AttentionEmitter(task).emit(); }
 

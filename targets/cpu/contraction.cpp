@@ -1,14 +1,11 @@
 // Products, and convolutions as products whose left operand is read through windows.
-#include "passes/passes.h"
 #include "targets/common/scalar_ops.h"
-#include "targets/cpu/byte_products.h"
-#include "targets/cpu/product_schedule.h"
-#include "targets/cpu/task.h"
+#include "targets/cpu/dot_products.h"
+#include "targets/cpu/product_emitter.h"
 
 namespace planish::cpu {
 namespace {
 
-constexpr int64_t kCacheLineBytes = 64;
 // For more rows than this, encoded weights are decoded into scratch memory rather than in registers.
 constexpr int kMostRowsWhileDecoding = 4;
 // Steps that share one load of a word of codes, and of its scale.
@@ -17,69 +14,20 @@ constexpr int64_t kPrefetchedCodeBytes = 4096;
 // Up to this depth, passing a tile's sums through memory is a noticeable share of its time.
 constexpr int64_t kLongestShortDepth = 128;
 
-class ContractionEmitter {
+class ContractionEmitter : ProductEmitter {
  public:
-  explicit ContractionEmitter(Task& task)
-      : task_(task),
-        op_(mlir::cast<ir::ContractionOp>(task.fusion().hero())),
-        schedule_(scheduleProduct(op_, task.processor())),
-        tile_(schedule_.tile),
-        rows_(ir::shapeOf(op_)[1]),
-        columns_(ir::shapeOf(op_)[2]),
-        depth_(schedule_.depth),
-        decodes_(op_->hasAttr(passes::kDecodesAttribute)),
-        isPacked_(ir::operandRoot(op_.getRhs()) == op_.getRhs() &&
-                  ir::typeOf(op_.getRhs()).layout() == tile_.panels()) {}
+  explicit ContractionEmitter(Task& task) : ProductEmitter(task), depth_(schedule_.depth) {}
 
   std::string emit() {
-    // Blocks of rows, and the tasks within them, are as even as whole tiles allow.
-    const Expr tiles = ceilDiv(rows_, tile_.rows);
-    const Expr blocks = ceilDiv(tiles, schedule_.tilesPerBlock);
-    const Expr tilesPerBlock = ceilDiv(tiles, max(blocks, 1));
-    const Expr parts = schedule_.tilesPerTask == schedule_.tilesPerBlock
-                           ? 1
-                           : ceilDiv(tilesPerBlock, schedule_.tilesPerTask);
-    const Expr panels = ceilDiv(columns_, tile_.width());
-    const Coordinates at =
-        task_.split({ir::shapeOf(op_)[0], blocks, floorDiv(panels, schedule_.panelsPerStage), parts});
-    batch_ = at[0];
-    const auto tileAtPart = [&](const Expr& part) {
-      return task_.let(floorDiv((at[1] * parts + part) * tiles, blocks * parts), tiles + 1);
-    };
-    const Expr blockStart = tileAtPart(0);
-    const Expr firstTile = tileAtPart(at[3]);
-    const Expr endTile = tileAtPart(at[3] + 1);
-
-    const bool resumes = schedule_.stagesPerPanel != 1;
-    const int64_t tileElements = tile_.rows * tile_.width();
-    const Pointer sums = task_.allocate(task_.computeType(ir::dtypeOf(op_)),
-                                        tileElements * (resumes ? schedule_.tilesPerTask : 1));
     if (!ir::traceOperand(op_.getLhs(), ir::indicesOver(ir::shapeOf(op_.getLhs()))).guards.empty())
       makeZeros();
     if (schedule_.tabulatesSteps) makeStepTable();
-    if (isPacked_) prefetchStep_ = task_.let(ceilDiv(rowBytes(), max(tilesPerBlock, 2)), rowBytes() + 1);
 
     const auto multiplyAll = [&](const std::vector<int>& heights) {
       task_.forEach(schedule_.stagesPerPanel, [&](const Expr& stage) {
-        if (decoded_) decodeStage(at[2], stage);
-        task_.forEach(firstTile, endTile, tiles, [&](const Expr& tile) {
-          const Expr firstRow = tile * tile_.rows;
-          const Expr rowCount = rows_.knownDivisor() % tile_.rows == 0
-                                    ? tile_.rows
-                                    : task_.let(min(rows_ - firstRow, tile_.rows), tile_.rows + 1);
-          task_.forEach(schedule_.panelsPerStage, [&](const Expr& inGroup) {
-            const Work work{
-                firstRow,
-                rowCount,
-                at[2] * schedule_.panelsPerStage + inGroup,
-                inGroup,
-                stage,
-                task_.at(sums, resumes ? (tile - firstTile) * tileElements : 0),
-                isPacked_
-                    ? shareOfNextStage(at[2], stage, (tile - blockStart) * schedule_.panelsPerStage + inGroup)
-                    : Pointer()};
-            multiplyAndFinish(work, heights);
-          });
+        if (decoded_) decodeStage(group_, stage);
+        forEachTile([&](const Rows& rows) {
+          forEachPanel(rows, stage, [&](const Work& work) { multiplyAndFinish(work, heights); });
         });
       });
     };
@@ -89,33 +37,17 @@ class ContractionEmitter {
       task_.when(
           kMostRowsWhileDecoding - rows_, [&] { multiplyAll(few); },
           [&] {
-            decoded_ =
-                task_.allocate(sums.elementType(), schedule_.panelsPerStage * stageDepth() * tile_.width());
+            decoded_ = task_.allocate(task_.computeType(ir::dtypeOf(op_)),
+                                      schedule_.panelsPerStage * stageDepth() * tile_.width());
             multiplyAll(heights());
           });
     } else {
       multiplyAll(heights());
     }
-    return toText("product ",
-                  ir::str(Shape{ir::shapeOf(op_)[0], rows_, columns_, ir::shapeOf(op_.getLhs())[2]}),
-                  " in tiles of ", tile_.rows, "x", tile_.width(),
-                  decodes_         ? ", decoding"
-                  : tile_.step > 1 ? ", of bytes"
-                                   : "");
+    return description();
   }
 
  private:
-  // One register tile over one stage's depth.
-  struct Work {
-    Expr firstRow;
-    Expr rowCount;
-    Expr panel;
-    Expr panelInStage;
-    Expr stage;
-    Pointer sums;
-    Pointer prefetch;
-  };
-
   // One vector of a panel.
   struct Columns {
     Expr at;
@@ -124,21 +56,9 @@ class ContractionEmitter {
   // One for each vector of a panel.
   using Readers = std::vector<Elements>;
 
-  int64_t rowBytes() { return tile_.width() * tile_.step * byteWidth(ir::typeOf(op_.getRhs()).storage()); }
-  Expr stageDepth() const { return schedule_.runsPerStage * schedule_.run.length; }
-
-  // Stages follow each other in memory. Every tile of a block fetches its share of the next.
-  Pointer shareOfNextStage(const Expr& group, const Expr& stage, const Expr& turn) {
-    const Expr groups = floorDiv(ceilDiv(columns_, tile_.width()), schedule_.panelsPerStage);
-    const Expr next = (batch_ * groups + group) * schedule_.stagesPerPanel + stage + 1;
-    const Pointer bytes(task_.input(op_.getRhs()).address(), task_.integerType(8));
-    return task_.at(bytes,
-                    (next * schedule_.panelsPerStage * rowBytes() + turn * prefetchStep_) * stageDepth());
-  }
-
   void makeStepTable() {
     const auto offsetAt = [&](const Expr& k) {
-      return ir::traceOperand(op_.getLhs(), Coordinates{batch_, 0, k * tile_.step}).offset();
+      return ir::traceOperand(op_.getLhs(), Coordinates{batch_, 0, k * tile_.step()}).offset();
     };
     steps_ = task_.allocate(task_.indexType(), depth_);
     task_.forEach(depth_,
@@ -147,7 +67,7 @@ class ContractionEmitter {
 
   // What a row reads where its window lies in the padding.
   void makeZeros() {
-    const Expr count = ir::roundUp(schedule_.run.length * tile_.step, tile_.lanes);
+    const Expr count = ir::roundUp(schedule_.run.length * tile_.step(), tile_.lanes);
     const mlir::Type element = task_.input(ir::operandRoot(op_.getLhs())).elementType();
     zeros_ = task_.allocate(element, count);
     const Val zero = task_.make<mlir::LLVM::ZeroOp>(element);
@@ -187,12 +107,12 @@ class ContractionEmitter {
         const Lanes lanes = task_.makeLanes(tile_.lanes);
         Elements elements(task_, lanes);
         for (int row = 0; row < tile_.rows; ++row)
-          elements.finish(
-              {batch_, work.firstRow + row, work.panel * tile_.width() + vector * tile_.lanes + lanes.index},
-              sums[row * tile_.vectors + vector]);
+          elements.finish({batch_, work.rows.first + row,
+                           work.panel * tile_.width() + vector * tile_.lanes + lanes.index},
+                          sums[row * tile_.vectors + vector]);
       }
     };
-    task_.when(work.rowCount - tile_.rows, inRegisters, throughMemory);
+    task_.when(work.rows.count - tile_.rows, inRegisters, throughMemory);
   }
 
   // LLVM keeps an epilogue's constants in registers from tile to tile, and with only 16 it then spills the
@@ -208,7 +128,7 @@ class ContractionEmitter {
   void multiplyWithFittingRows(const Work& work, llvm::ArrayRef<int> heights) {
     if (heights.size() <= 1) return keep(work, multiply(work, heights.empty() ? 1 : heights[0]));
     task_.when(
-        work.rowCount - heights[1] - 1, [&] { keep(work, multiply(work, heights[0])); },
+        work.rows.count - heights[1] - 1, [&] { keep(work, multiply(work, heights[0])); },
         [&] { multiplyWithFittingRows(work, heights.drop_front()); });
   }
 
@@ -218,7 +138,7 @@ class ContractionEmitter {
   }
 
   Vals multiply(const Work& work, int height, bool isWhole = false) {
-    const DotInstruction dot = tile_.step > 1 ? task_.processor().dot : DotInstruction{};
+    const DotInstruction& dot = tile_.dot;
     const int count = static_cast<int>(llvm::alignTo(height, dot.rows)) * tile_.vectors;
     const auto place = [&](int sum) { return work.sums + int64_t{sum} * tile_.lanes; };
     Vals sums(count, identityOf(task_, ir::Reduction::sum, ir::dtypeOf(op_)).spread(tile_.lanes));
@@ -231,7 +151,7 @@ class ContractionEmitter {
       sums = task_.ifElse(task_.value(work.stage) > 0, resume, [&] { return sums; });
     }
     Coordinates rows;
-    for (int row = 0; row < height; ++row) rows.push_back(work.firstRow + row);
+    for (int row = 0; row < height; ++row) rows.push_back(work.rows.first + row);
     if (!isWhole && !rows_.isConstant() && height > 1)
       rows.back() = task_.let(min(rows.back(), rows_ - 1), rows_);
     rows.resize(count / tile_.vectors, Expr(rows.back()));
@@ -247,7 +167,7 @@ class ContractionEmitter {
     const DType storage = ir::typeOf(ir::operandRoot(op_.getLhs())).storage();
     const auto accessOf = [&](const Expr& row) {
       return ir::traceOperand(op_.getLhs(),
-                              Coordinates{batch_, row, schedule_.tabulatesSteps ? 0 : start * tile_.step});
+                              Coordinates{batch_, row, schedule_.tabulatesSteps ? 0 : start * tile_.step()});
     };
     const Expr firstOffset = accessOf(rows[0]).offset();
     std::vector<std::pair<Pointer, Val>> left;
@@ -257,7 +177,7 @@ class ContractionEmitter {
       Val stride = task_.value(schedule_.run.stride);
       if (const Val isInside = task_.allHold(access.guards)) {
         address = {select(isInside, address.address(), zeros_.address()), address.elementType()};
-        if (schedule_.run.stride != tile_.step) stride = select(isInside, stride, 0);
+        if (schedule_.run.stride != tile_.step()) stride = select(isInside, stride, 0);
       }
       left.emplace_back((access.offset() - firstOffset).isConstant() ? address : task_.pinned(address),
                         stride);
@@ -265,7 +185,7 @@ class ContractionEmitter {
     const std::vector<Columns> right = columnsOf(work.panel);
     const bool decodesHere = decodes_ && !decoded_;
     const mlir::Type word =
-        tile_.step > 1 ? task_.integerType(32 * task_.processor().dot.rows) : left[0].first.elementType();
+        tile_.step() > 1 ? task_.integerType(32 * tile_.dot.rows) : left[0].first.elementType();
     const int loaded = stepsLoadedTogether(word);
     Vals words(rows.size());
     return foldSteps(
@@ -286,9 +206,9 @@ class ContractionEmitter {
                       .load(loaded);
             return words[row];
           };
-          if (tile_.step > 1)
-            return addDotProducts(task_, sums, tile_.vectors, ofRow, lane,
-                                  [&](int vector) { return bytesAt(work.panel, start + k, vector); });
+          if (tile_.step() > 1)
+            return addDotProducts(task_, tile_.dot, sums, tile_.vectors, ofRow, lane,
+                                  [&](int vector) { return packedAt(work.panel, start + k, vector); });
           return task_.addOuterProduct(
               sums, tile_.vectors, [&](int row) { return codegen::fromStorage(ofRow(row)[lane], storage); },
               [&](int vector) {
@@ -301,7 +221,7 @@ class ContractionEmitter {
   // How many steps of a row one load takes, each into a lane.
   int stepsLoadedTogether(mlir::Type word) const {
     const int lanes = task_.processor().vectorBytes * 8 / static_cast<int>(word.getIntOrFloatBitWidth());
-    const bool isConsecutive = !schedule_.tabulatesSteps && schedule_.run.stride == tile_.step;
+    const bool isConsecutive = !schedule_.tabulatesSteps && schedule_.run.stride == tile_.step();
     return task_.processor().multipliesByLane() && isConsecutive
                ? static_cast<int>(std::gcd<int64_t>(schedule_.run.length.knownDivisor(), lanes))
                : 1;
@@ -377,38 +297,7 @@ class ContractionEmitter {
     });
   }
 
-  Pointer bytesAt(const Expr& panel, const Expr& k, int vector) {
-    const ir::TensorType type = ir::typeOf(op_.getRhs());
-    const Coordinates at{batch_, k * tile_.step, (panel * tile_.vectors + vector) * tile_.lanes};
-    return task_.at(task_.input(op_.getRhs()), type.layout().offset(at, type.shape()));
-  }
-
-  void finish(const Work& work) {
-    const Expr firstColumn = work.panel * tile_.width();
-    const int step = columns_.knownDivisor() % tile_.lanes == 0 ? tile_.lanes : 1;
-    const Expr left = min(floorDiv(columns_ - firstColumn, step), tile_.width() / step);
-    const Expr width = columns_.knownDivisor() % tile_.width() == 0
-                           ? tile_.width()
-                           : task_.let(left, tile_.width() / step + 1) * step;
-    task_.forEach(work.rowCount, [&](const Expr& row) {
-      task_.forEachVector(width, tile_.lanes, [&](const Expr& column, const Lanes& lanes) {
-        const Val sum = task_.at(work.sums, row * tile_.width() + column - lanes.index).load(tile_.lanes);
-        Elements(task_, lanes).finish({batch_, work.firstRow + row, firstColumn + column}, sum);
-      });
-    });
-  }
-
-  Task& task_;
-  ir::ContractionOp op_;
-  ProductSchedule schedule_;
-  RegisterTile tile_;
-  Expr rows_;
-  Expr columns_;
   Expr depth_;
-  bool decodes_;
-  bool isPacked_;
-  Expr batch_;
-  Expr prefetchStep_;
   Pointer zeros_;
   Pointer steps_;
   // While tiles read a decoded stage.
@@ -417,6 +306,9 @@ class ContractionEmitter {
 
 }  // namespace
 
-std::string emitContraction(Task& task) { return ContractionEmitter(task).emit(); }
+std::string emitContraction(Task& task) {
+  const RegisterTile tile = chooseTile(mlir::cast<ir::ContractionOp>(task.fusion().hero()), task.processor());
+  return tile.inTileRegisters ? emitTileProduct(task) : ContractionEmitter(task).emit();
+}
 
 }  // namespace planish::cpu

@@ -25,7 +25,9 @@ class CpuTarget : public codegen::Target {
     return {DeviceKind::cpu, processor_.name, ".s", processor_.features};
   }
 
-  Precision precisionFor(Precision /*asked*/) const override { return Precision::f32; }
+  Precision precisionFor(Precision asked) const override {
+    return asked == Precision::bf16 && processor_.halfDot.depth > 1 ? asked : Precision::f32;
+  }
 
   bool prefersWinograd() const override { return true; }
 

@@ -2,6 +2,7 @@
 
 #include "passes/matching.h"
 #include "passes/passes.h"
+#include "targets/cpu/attention.h"
 #include "targets/cpu/encoded_weights.h"
 #include "targets/cpu/product_schedule.h"
 
@@ -10,9 +11,10 @@ namespace {
 
 using ir::Coordinates;
 
-void storeAs(ir::Graph& graph, mlir::OpOperand& use, const ir::Layout& layout) {
+void storeAs(ir::Graph& graph, mlir::OpOperand& use, const ir::Layout& layout,
+             std::optional<DType> storage = {}) {
   graph.insertBefore(use.getOwner());
-  use.set(copy(graph(use.get()), layout, ir::dtypeOf(use.get())).mlir());
+  use.set(copy(graph(use.get()), layout, storage.value_or(ir::dtypeOf(use.get()))).mlir());
 }
 
 bool isConsecutiveAlong(mlir::Value value, size_t axis) {
@@ -35,13 +37,25 @@ mlir::OpOperand& useOfRoot(mlir::OpOperand& operand) {
   return *use;
 }
 
+void storeRootAs(ir::Graph& graph, mlir::OpOperand& operand, DType storage) {
+  const mlir::Value root = ir::operandRoot(operand.get());
+  if (ir::typeOf(root).storage() == storage) return;
+  graph.insertAfter(root.getDefiningOp());
+  useOfRoot(operand).set(copy(graph(root), ir::typeOf(root).layout(), storage).mlir());
+}
+
 // One load takes a whole step of a row. Whatever fills the last step meets zeros in the right operand.
-void storeInWholeSteps(ir::Graph& graph, mlir::OpOperand& lhs, int step) {
+// Rows that are gathered for tile registers need only runs that are worth a load.
+void storeInWholeSteps(ir::Graph& graph, mlir::OpOperand& lhs, const RegisterTile& tile) {
+  constexpr int64_t kShortestGatheredRun = 8;
+  const int step = tile.step();
   const auto hasWholeSteps = [&] {
     const ir::Run run = ir::longestRun(lhs.get(), 2);
-    return run.stride == 1 && run.length.knownDivisor() % step == 0;
+    return run.stride == 1 && (tile.inTileRegisters ? passes::typicalSize(run.length) >= kShortestGatheredRun
+                                                    : run.length.knownDivisor() % step == 0);
   };
-  if (hasWholeSteps()) return;
+  const DType storage = tile.dot.lhs;
+  if (hasWholeSteps()) return storeRootAs(graph, lhs, storage);
   // Windows repeat their source's elements, so it is better to reorder that, if some order will do.
   mlir::OpOperand& use = useOfRoot(lhs);
   const mlir::Value root = use.get();
@@ -49,11 +63,11 @@ void storeInWholeSteps(ir::Graph& graph, mlir::OpOperand& lhs, int step) {
     std::vector<int> order = ir::typeOf(root).layout().order(ir::typeOf(root).rank());
     std::erase(order, innermost);
     order.push_back(innermost);
-    storeAs(graph, use, ir::Layout::ordered(order));
+    storeAs(graph, use, ir::Layout::ordered(order), storage);
     if (hasWholeSteps()) return;
     use.set(root);
   }
-  storeAs(graph, lhs, ir::Layout({{0}, {1}, {2, step}, {2, 1, step}}));
+  storeAs(graph, lhs, ir::Layout({{0}, {1}, {2, step}, {2, 1, step}}), storage);
 }
 
 // Arithmetic is in float32 anyway. Keeping its results so saves rounding errors, and conversions in inner
@@ -68,26 +82,46 @@ void storeResultsWide(ir::Graph& graph, const passes::Constness& isConstant) {
   }
 }
 
-// The kernel spreads these elements one at a time, and for each panel.
-void storeWide(ir::Graph& graph, mlir::OpOperand& lhs) {
-  const mlir::Value root = ir::operandRoot(lhs.get());
-  if (!isHalf(ir::typeOf(root).storage())) return;
-  graph.insertAfter(root.getDefiningOp());
-  useOfRoot(lhs).set(copy(graph(root), ir::typeOf(root).layout(), DType::f32).mlir());
+// It loses by operands that must be decoded or rearranged on every run, as an image's odd windows must.
+bool gainsFromBf16(ir::ContractionOp product, const Processor& processor,
+                   const passes::Constness& isConstant) {
+  constexpr int64_t kRowsWorthPacking = 64;
+  const RegisterTile tile = chooseTile(product, processor);
+  if (!tile.inTileRegisters && ir::shapeOf(product.getLhs())[2].knownDivisor() % tile.step() != 0)
+    return false;
+  return !isConstant.isEncoded(product.getRhs()) &&
+         (isConstant(product.getRhs()) || passes::typicalSize(ir::shapeOf(product)[1]) >= kRowsWorthPacking);
+}
+
+// What stays in float32 reads operands that were not narrowed.
+void choosePrecisions(ir::Graph& graph, const Processor& processor, const passes::Constness& isConstant) {
+  for (mlir::Operation& op : graph.body()) {
+    if (!op.hasAttr("precision")) continue;
+    auto product = mlir::dyn_cast<ir::ContractionOp>(op);
+    if (product ? gainsFromBf16(product, processor, isConstant)
+                : attendsInTiles(mlir::cast<ir::AttentionOp>(op), processor))
+      continue;
+    op.removeAttr("precision");
+    for (mlir::Value root : llvm::map_range(passes::multiplicands(&op), ir::operandRoot))
+      root.setType(ir::typeOf(root).withStorage(DType::f32));
+  }
 }
 
 void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor& processor,
                    const passes::Constness& isConstant) {
   const RegisterTile tile = chooseTile(product, processor);
   const bool isEncoded = isConstant.isEncoded(product.getRhs());
-  if (!isConstant(product.getLhs())) storeWide(graph, product.getLhsMutable());
+  // The kernel spreads these elements one at a time, and for each panel.
+  if (tile.step() == 1 && !isConstant(product.getLhs()) && isHalf(ir::dtypeOf(product.getLhs())))
+    storeRootAs(graph, product.getLhsMutable(), DType::f32);
   storePaddingOfShortRuns(graph, product.getLhsMutable());
-  if (tile.step > 1) storeInWholeSteps(graph, product.getLhsMutable(), tile.step);
-  if (isEncoded && tile.step == 1 && packEncodedWeights(graph, product, tile, isConstant)) return;
+  if (tile.step() > 1) storeInWholeSteps(graph, product.getLhsMutable(), tile);
+  if (isEncoded && tile.step() == 1 && packEncodedWeights(graph, product, tile, isConstant)) return;
   const bool isReadOnce = provablyAtMost(ir::shapeOf(product)[1], 2 * tile.rows);
-  if (isConstant(product.getRhs()) || tile.step > 1 || !isReadOnce ||
+  if (isConstant(product.getRhs()) || tile.step() > 1 || !isReadOnce ||
       !isConsecutiveAlong(product.getRhs(), 2))
-    storeAs(graph, product.getRhsMutable(), tile.panels());
+    storeAs(graph, product.getRhsMutable(), tile.panels(),
+            product.getPrecision() ? DType::bf16 : ir::dtypeOf(product.getRhs()));
 }
 
 // A table that is also a product's weights, as tied embeddings are, is read from the product's panels.
@@ -131,7 +165,7 @@ void layOutBias(ir::Graph& graph, mlir::OpOperand& bias) {
 
 void layOutAttention(ir::Graph& graph, ir::AttentionOp attention) {
   if (!isConsecutiveAlong(attention.getValue(), 3)) storeAs(graph, attention.getValueMutable(), {});
-  if (attention.getBias()) layOutBias(graph, attention.getBiasMutable()[0]);
+  if (attention.getBias() && !attention.getPrecision()) layOutBias(graph, attention.getBiasMutable()[0]);
 }
 
 }  // namespace
@@ -139,6 +173,7 @@ void layOutAttention(ir::Graph& graph, ir::AttentionOp attention) {
 void chooseLayouts(ir::Graph& graph, const Processor& processor) {
   const passes::Constness isConstant(graph);
   storeResultsWide(graph, isConstant);
+  choosePrecisions(graph, processor, isConstant);
   for (ir::ContractionOp product : graph.body().getOps<ir::ContractionOp>()) {
     const bool hasWeights = isConstant(product.getRhs());
     layOutProduct(graph, product, processor, isConstant);

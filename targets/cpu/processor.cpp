@@ -17,10 +17,15 @@ std::vector<Processor> knownProcessors() {
   };
   const Features avx2{"avx2", "fma", "f16c"};
   const Features avx512 = plus(avx2, {"avx512f", "avx512bw", "avx512dq", "avx512vl"});
+  const Features bf16 = plus(avx512, {"avx512vnni", "avx512bf16"});
+  const Features amx = plus(bf16, {"amx-tile", "amx-int8", "amx-bf16"});
   const Features i8mm{"neon", "dotprod", "i8mm"};
   // Bytes are multiplied as 16-bit numbers where nothing better is exact: `pmaddubsw` saturates.
   const auto pairs = [](const char* intrinsic) { return DotInstruction{intrinsic, DType::i16, 2}; };
   const auto quads = [](const char* intrinsic, DType lhs) { return DotInstruction{intrinsic, lhs, 4, true}; };
+  const auto halves = [](const char* intrinsic) { return DotInstruction{intrinsic, DType::bf16, 2, true}; };
+  const DotInstruction wideQuads = quads("llvm.x86.avx512.vpdpbusd.512", DType::u8);
+  const DotInstruction wideHalves = halves("llvm.x86.avx512bf16.dpbf16ps.512");
   const DotInstruction blocks{"llvm.aarch64.neon.usmmla", DType::u8, 8, true, 2};
   constexpr Missing kBeforeAvx2{.multiplyAdd = true, .halfConversion = true};
   constexpr Missing kBeforeSse4{.multiplyAdd = true, .halfConversion = true, .rounding = true};
@@ -28,13 +33,16 @@ std::vector<Processor> knownProcessors() {
   // clang-format off
   return {
     // name            architecture, features            vector bytes, registers, L2, product of bytes
-    {"cpu:avx512vnni", x86, plus(avx512, {"avx512vnni"}), 64, 32, 1024 * kKiB, quads("llvm.x86.avx512.vpdpbusd.512", DType::u8)},
+    {"cpu:amx",        x86, amx,                          64, 32, 2048 * kKiB, wideQuads, {}, true, wideHalves, Tiles::real},
+    {"cpu:avx512bf16", x86, bf16,                         64, 32, 1024 * kKiB, wideQuads, {}, true, wideHalves},
+    {"cpu:avx512vnni", x86, plus(avx512, {"avx512vnni"}), 64, 32, 1024 * kKiB, wideQuads},
     {"cpu:avx512",     x86, avx512,                       64, 32, 1024 * kKiB, pairs("llvm.x86.avx512.pmaddw.d.512")},
     {"cpu:avxvnni",    x86, plus(avx2, {"avxvnni"}),      32, 16, 1024 * kKiB, quads("llvm.x86.avx512.vpdpbusd.256", DType::u8)},
     {"cpu:avx2",       x86, avx2,                         32, 16,  512 * kKiB, pairs("llvm.x86.avx2.pmadd.wd")},
     {"cpu:sse4.2",     x86, {"sse4.2"},                   16, 16,  256 * kKiB, pairs("llvm.x86.sse2.pmadd.wd"), kBeforeAvx2, false},
     {"cpu:sse2",       x86, {"sse2"},                     16, 16,  256 * kKiB, pairs("llvm.x86.sse2.pmadd.wd"), kBeforeSse4},
     {"cpu:scalar",     x86, {"sse2"},                      4, 16,  256 * kKiB, pairs(nullptr), kBeforeSse4, false},
+    {"cpu:amx-emulated", x86, avx2,                       64, 32, 2048 * kKiB, quads(nullptr, DType::u8), {}, false, halves(nullptr), Tiles::emulated},
     // SVE2 adds masked loads and stores. It uses the first 128 bits of a register, whatever its length.
     {"cpu:sve2",       aarch64, plus(i8mm, {"sve2"}),     16, 32, 1024 * kKiB, blocks},
     {"cpu:i8mm",       aarch64, i8mm,                     16, 32, 1024 * kKiB, blocks},

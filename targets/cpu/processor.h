@@ -9,11 +9,11 @@
 
 namespace planish::cpu {
 
-// Multiplies `depth` neighbours of one operand by those of the other, and sums them exactly in a 32-bit lane.
+// Multiplies `depth` neighbours of one operand by those of the other, and sums them in a 32-bit lane.
 struct DotInstruction {
-  const char* intrinsic;  // null for plain arithmetic
-  DType lhs;              // the int8 right operand is extended to its width
-  int depth;
+  const char* intrinsic = nullptr;  // null for plain arithmetic
+  DType lhs = DType::f32;           // an int8 right operand is extended to its width
+  int depth = 1;
   bool accumulates = false;
   // With 2, it multiplies two rows by two columns.
   int rows = 1;
@@ -28,6 +28,11 @@ struct Missing {
 
 enum class Architecture : uint8_t { x86, aarch64, wasm };
 
+// AMX. The emulation lets any machine test all of that code but the instructions themselves.
+enum class Tiles : uint8_t { none, real, emulated };
+inline constexpr int kTileRows = 16;
+inline constexpr int kTileRowBytes = 64;
+
 struct Processor {
   std::string name;
   Architecture architecture = Architecture::x86;
@@ -35,10 +40,13 @@ struct Processor {
   int vectorBytes = 0;
   int vectorRegisters = 0;
   int64_t l2Bytes = 0;
-  DotInstruction dot{};
+  DotInstruction dot;
   Missing missing;
   // Whether the architecture's name, as a target, includes it.
   bool isCommon = true;
+  // For bfloat16. Its depth is 1 if there is none.
+  DotInstruction halfDot;
+  Tiles tiles = Tiles::none;
 
   // Whether an operand can be one lane of a register. Spreading a number from memory then costs more.
   bool multipliesByLane() const { return architecture == Architecture::aarch64; }

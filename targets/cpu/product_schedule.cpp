@@ -31,22 +31,45 @@ bool rowsStepAlike(mlir::Value lhs) {
   return access.guards.empty() && !(access.offset() - access.offset().substitute(at[2], 0)).dependsOn(at[1]);
 }
 
+DotInstruction dotOf(ir::ContractionOp contraction, const Processor& processor) {
+  if (ir::dtypeOf(contraction.getRhs()) != ir::dtypeOf(contraction)) return processor.dot;
+  return contraction.getPrecision() ? processor.halfDot : DotInstruction{};
+}
+
 }  // namespace
 
 ir::Layout RegisterTile::panels() const {
-  std::vector<ir::LayoutAxis> axes{{0}, {2, width()}, {1, step}, {2, 1, width()}};
-  if (step > 1) axes.push_back({1, 1, step});
+  std::vector<ir::LayoutAxis> axes{{0}, {2, width()}, {1, step()}, {2, 1, width()}};
+  if (step() > 1) axes.push_back({1, 1, step()});
+  if (inTileRegisters) {
+    axes[2].extent = kTileRows;
+    axes.insert(axes.begin() + 2, {1, int64_t{kTileRows} * step()});
+  }
   return ir::Layout(axes);
+}
+
+std::optional<Expr> strideOfWholeRows(mlir::Value lhs, int lanes) {
+  const ir::Coordinates at = ir::indicesOver(ir::shapeOf(lhs));
+  const ir::Access access = ir::traceOperand(lhs, at);
+  if (!access.guards.empty() || ir::shapeOf(lhs)[2].knownDivisor() % lanes != 0 ||
+      ir::strideAlong(access.offset(), at[2]) != Expr(1))
+    return std::nullopt;
+  const std::optional<Expr> stride = ir::strideAlong(access.offset(), at[1]);
+  return stride && !stride->hasIndices() ? stride : std::nullopt;
 }
 
 RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processor) {
   const int lanes = processor.lanes(ir::dtypeOf(contraction));
   const int64_t columns = passes::typicalSize(ir::shapeOf(contraction)[2]);
-  const int step = ir::dtypeOf(contraction.getRhs()) != ir::dtypeOf(contraction) ? processor.dot.depth : 1;
+  const DotInstruction dot = dotOf(contraction, processor);
+  // With less than a register's depth, moving the sums out takes longer than vectors take for the product.
+  if (processor.tiles != Tiles::none && dot.depth > 1 &&
+      passes::typicalSize(ir::shapeOf(contraction.getLhs())[2]) >= int64_t{kTileRows} * dot.depth)
+    return {2 * kTileRows, columns > lanes ? 2 : 1, lanes, dot, true};
   RegisterTile best{};
   double leastCost = std::numeric_limits<double>::infinity();
   for (int vectors = 1; vectors <= processor.vectorRegisters / 8; ++vectors) {
-    const RegisterTile tile{std::min(rowsBeside(vectors, processor), kMostRows), vectors, lanes, step};
+    const RegisterTile tile{std::min(rowsBeside(vectors, processor), kMostRows), vectors, lanes, dot};
     // Vectors come from further away than scalars.
     const double loads = (tile.rows + 2.0 * vectors) / (tile.rows * vectors);
     const double cost = static_cast<double>(llvm::alignTo(columns, tile.width())) * (1 + loads / 4);
@@ -56,30 +79,34 @@ RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processo
 }
 
 ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& processor) {
-  // About ten microseconds, whatever the vectors' width.
-  const int64_t multiplicationsPerTask = int64_t{processor.vectorBytes} << 14;
   // Enough to hide the fetching of the next stage.
   constexpr int64_t kLeastRowsPerBlock = 256;
   constexpr int64_t kRowsWorthSharing = 128;
   const ir::Shape& shape = ir::shapeOf(contraction);
   const RegisterTile tile = chooseTile(contraction, processor);
-  const Expr depth = ceilDiv(ir::shapeOf(contraction.getLhs())[2], tile.step);
+  // About ten microseconds, whatever the vectors' width. Tile registers take two.
+  const int64_t multiplicationsPerTask = int64_t{processor.vectorBytes} << 14;
+  const int64_t stepsTogether = tile.inTileRegisters ? kTileRows : 1;
+  const Expr depth =
+      ceilDiv(ir::shapeOf(contraction.getLhs())[2], tile.step() * stepsTogether) * stepsTogether;
   // A task decodes each stage for itself, so it should have all the rows of a block.
   const bool decodes = contraction->hasAttr(passes::kDecodesAttribute);
-  const int64_t elementBytes = std::max(byteWidth(ir::dtypeOf(contraction)), std::max(tile.step, 4));
+  const int64_t elementBytes = std::max(byteWidth(ir::dtypeOf(contraction)), std::max(tile.step(), 4));
   const int64_t typicalDepth = std::max<int64_t>(passes::typicalSize(depth), 1);
   // The cache also holds the next stage and the rows.
   const int64_t stageDepth = processor.l2Bytes / 4 / (tile.width() * elementBytes);
 
   ProductSchedule schedule{tile, depth, ir::longestRun(contraction.getLhs(), 2), false, 1, 1, 1, 0, 0};
   Expr& run = schedule.run.length;
-  run = ceilDiv(run, tile.step);
-  schedule.run.stride = schedule.run.stride * tile.step;
-  if (run != depth && provablyAtMost(run, kShortestRun - 1) && rowsStepAlike(contraction.getLhs())) {
+  run = ceilDiv(run, tile.step());
+  schedule.run.stride = schedule.run.stride * tile.step();
+  if (tile.inTileRegisters) {
+    run = depth;
+  } else if (run != depth && provablyAtMost(run, kShortestRun - 1) && rowsStepAlike(contraction.getLhs())) {
     schedule.tabulatesSteps = true;
     run = depth;
   }
-  if (depth.isConstant() && run.isConstant() && typicalDepth > stageDepth) {
+  if (!tile.inTileRegisters && depth.isConstant() && run.isConstant() && typicalDepth > stageDepth) {
     const int64_t shorter = largestDivisorUpTo(run.constantTerm(), stageDepth);
     if (shorter * 8 >= std::min(stageDepth, run.constantTerm())) run = shorter;
     schedule.runsPerStage =
@@ -94,10 +121,15 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
     const bool hasManyRows = !decodes && (shape[0] * shape[1]).estimate(1) >= kRowsWorthSharing;
     schedule.panelsPerStage =
         largestDivisorUpTo(panels, std::min(stageDepth / typicalDepth, hasManyRows ? panels : panels / 16));
+    // Tile registers leave little time to fetch weights, so threads share rows instead, unless they gather
+    // them.
+    if (tile.inTileRegisters && strideOfWholeRows(contraction.getLhs(), kTileRows * tile.step()))
+      schedule.panelsPerStage = 1;
     // With no next stage to make room for, threads can keep to their own rows from kernel to kernel.
     // With few rows, weights of half a stage take less time than sharing them would.
     if (schedule.stagesPerPanel == 1 &&
-        panels * typicalDepth <= (hasManyRows ? 2 * stageDepth : stageDepth / 2))
+        panels * typicalDepth <=
+            (hasManyRows ? 2 * stageDepth : stageDepth / 2) / (tile.inTileRegisters ? 4 : 1))
       schedule.panelsPerStage = std::max<int64_t>(panels, 1);
   }
   const int64_t rowsInCache = processor.l2Bytes / 2 / (typicalDepth * elementBytes);

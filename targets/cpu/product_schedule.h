@@ -14,14 +14,20 @@ struct RegisterTile {
   int rows;
   int vectors;
   int lanes;
-  int step;  // how much of the depth one instruction takes
+  DotInstruction dot;
+  bool inTileRegisters = false;
 
+  // How much of the depth one lane takes at once.
+  int step() const { return dot.depth; }
   int64_t width() const { return int64_t{vectors} * lanes; }
-  // For the right operand: [B, N / width, K / step, width, step].
+  // For the right operand: [B, N / width, K / step, width, step]. Tile registers take 16 steps at once.
   ir::Layout panels() const;
 };
 
 RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processor);
+
+// How far apart the rows of a left operand are, if each is consecutive and a multiple of `lanes` long.
+std::optional<ir::Expr> strideOfWholeRows(mlir::Value lhs, int lanes);
 
 // A "stage" of the right operand stays in the second-level cache while a block of rows passes by it. It is a
 // group of whole panels, or part of the depth of one. Depths are counted in the tile's steps.

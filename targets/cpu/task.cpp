@@ -1,5 +1,6 @@
 #include "targets/cpu/task.h"
 
+#include "passes/passes.h"
 #include "runtime/kernel_abi.h"
 
 namespace planish::cpu {
@@ -26,6 +27,10 @@ Pointer Task::allocate(mlir::Type element, const Expr& count) {
 }
 
 Expr Task::let(const Expr& e, const Expr& extent) { return e.isConstant() ? e : bind(value(e), extent); }
+
+Expr Task::clamped(const Expr& position, const Expr& extent) {
+  return provablyAtMost(position, extent - 1) ? position : let(min(position, extent - 1), extent);
+}
 
 Coordinates Task::unravel(Expr position, const Shape& shape) {
   Coordinates at(shape.size());
@@ -115,9 +120,21 @@ void Task::prefetch(const Pointer& address) {
   create<mlir::LLVM::Prefetch>(address.address().mlir(), /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
 }
 
+Val Task::roundToBf16(Val x) {
+  // The instruction flushes subnormal numbers, which only a chosen precision allows.
+  const ir::TensorType result = ir::typeOf(fusion().result());
+  const bool isNarrowed = result.storage() == DType::bf16 && result.dtype() == DType::f32;
+  if (!processor_.halfDot.intrinsic || x.lanes() < processor_.lanes(DType::f32) || !isNarrowed ||
+      passes::isConstantFusion(fusion().op()))
+    return Code::roundToBf16(x);
+  return bitcast(convert(x, builder().getBF16Type()), storageType(DType::bf16));
+}
+
 Val Task::permute(const std::function<Val()>& table, Val codes) {
   // Only x86's wide vectors hold a table in one or two registers.
-  if (processor_.vectorBytes < 32 || codes.lanes() != processor_.lanes(DType::f32)) return {};
+  if (processor_.vectorBytes < 32 || codes.lanes() != processor_.lanes(DType::f32) ||
+      processor_.tiles == Tiles::emulated)
+    return {};
   const Val entries = table();
   const mlir::Type type = codes.typeWith(f32Type());
   if (entries.lanes() == codes.lanes()) return call("llvm.x86.avx512.permvar.sf.512", type, {entries, codes});

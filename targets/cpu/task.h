@@ -16,6 +16,8 @@ using ir::Coordinates;
 using ir::Expr;
 using ir::Shape;
 
+inline constexpr int64_t kCacheLineBytes = 64;
+
 class Task : public codegen::Kernel {
  public:
   Task(codegen::Fusion fusion, const Processor& processor) : Kernel(fusion, 64), processor_(processor) {}
@@ -31,6 +33,8 @@ class Task : public codegen::Kernel {
 
   // An index with the value of `e`, which lies in [0, extent). Expressions made of it stay small.
   Expr let(const Expr& e, const Expr& extent);
+  // A position past the end repeats the last.
+  Expr clamped(const Expr& position, const Expr& extent);
   Coordinates unravel(Expr position, const Shape& shape);
   // Splits the positions of `shape` into tasks of at most `most`, and visits this task's in order.
   void forEachOfShare(const Shape& shape, const Expr& most,
@@ -44,6 +48,7 @@ class Task : public codegen::Kernel {
   void forEachVector(const Expr& extent, int lanes,
                      const std::function<void(const Expr& at, const Lanes&)>& body);
 
+  Pointer asBytes(const Pointer& address) { return {address.address(), integerType(8)}; }
   // The same address, which LLVM will not compute again inside a later loop.
   Pointer pinned(const Pointer& address);
   // Into the second-level cache. The address need not be valid.
@@ -57,6 +62,7 @@ class Task : public codegen::Kernel {
   Vals addOuterProduct(Vals sums, int columns, const std::function<Val(int)>& left,
                        const std::function<Val(int)>& right) const;
 
+  Val roundToBf16(Val x) override;
   Val permute(const std::function<Val()>& table, Val codes) override;
 
  private:

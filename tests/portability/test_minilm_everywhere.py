@@ -28,7 +28,7 @@ def assert_embeds(outputs, model):
 def test_one_artifact_takes_the_best_target_on_each_processor(model):
     artifact = model.with_suffix(".pln")
     planish.compile_to_file(model, artifact, targets=["cpu:x86-64", "cpu:aarch64"])
-    # Nine targets have four widths of panels, and all share the embeddings.
+    # Eleven targets have four widths of panels, and all share the embeddings.
     assert artifact.stat().st_size < 2.5 * model.stat().st_size
     choices = {"qemu64": "sse2", "Haswell": "avx2", "neoverse-n1": "dotprod", "max,sve256=on": "sve2"}
     for processor, target in choices.items():

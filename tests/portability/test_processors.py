@@ -63,10 +63,10 @@ def test_what_some_processors_have_no_instruction_for(device):
         np.testing.assert_array_equal(actual, wanted, strict=True)
 
 
-def listing(folder, target, build, *inputs):
+def listing(folder, target, build, *inputs, **options):
     path = folder / "m.onnx"
     path.write_bytes(make_model(build, *inputs).SerializeToString())
-    planish.compile_to_file(path, folder / "m.pln", targets=target, dump=folder)
+    planish.compile_to_file(path, folder / "m.pln", targets=target, dump=folder, **options)
     return "".join(file.read_text() for file in folder.glob("*kernel*.s"))
 
 
@@ -111,6 +111,25 @@ def test_product_loops_keep_their_sums_in_registers_and_near_the_peak(
     # Pairing the rows for `usmmla` takes more instructions than the V2's model can issue beside it.
     least = 0.65 if (core, instruction) == ("neoverse-v2", "usmmla") else 0.8
     assert least <= share <= 1, loop
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "instruction", "count"),
+    [
+        ("cpu:avx512bf16", "float32", "vdpbf16ps", 24),
+        ("cpu:amx", "float32", "tdpbf16ps", 4),
+        ("cpu:amx", "uint8", "tdpbusd", 4),
+    ],
+)
+def test_narrow_products_use_their_instructions(tmp_path, target, dtype, instruction, count):
+    def build(op, x):
+        if dtype == "uint8":
+            return op.MatMulInteger(x, random(384, 384, dtype="int8"))
+        return op.MatMul(x, weights(384, 384))
+
+    x = Input(96, 384, dtype=dtype)
+    assert "bf16" not in listing(tmp_path, target, build, x)
+    assert listing(tmp_path, target, build, x, precision="bf16").count(instruction) >= count
 
 
 def test_a_processor_that_lacks_a_feature_is_told_which(tmp_path):

@@ -69,8 +69,11 @@ def make_parser() -> ArgumentParser:
     on_cpu.add_argument(
         "--peers", nargs="*", choices=ONNX_PEERS, default=installed, help="none: planish alone"
     )
-    on_cpu.add_argument("--threads", type=positive, default=cores(), help="for every engine")
-    on_cpu.set_defaults(device="cpu", precision="f32")
+    on_cpu.add_argument("--threads", nargs="+", type=positive, default=[cores()], help="a table each")
+    on_cpu.add_argument(
+        "--precision", choices=["f32", "bf16"], default="f32", help="for planish and OpenVINO"
+    )
+    on_cpu.set_defaults(device="cpu")
     add_timing_options(on_cpu, runs=10)
 
     on_gpu = add_command(gpu, ["minilm", "bert", "vit", "resnet50"], batches=[1])
@@ -86,6 +89,7 @@ def make_parser() -> ArgumentParser:
     narrow.add_argument(
         "--forms", nargs="+", choices=quantized.FORMS, default=quantized.FORMS, help="a file each"
     )
+    narrow.add_argument("--random", action="store_true", help="use random weights, and no network")
     narrow.add_argument("--threads", type=positive, default=cores(), help="for both engines")
     narrow.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
     narrow.set_defaults(device="cpu", rounds=3, runs=20)

@@ -1,6 +1,7 @@
 """planish beside ONNX Runtime and OpenVINO: the same file with dynamic sizes, inputs and thread count."""
 
 from argparse import Namespace
+from functools import partial
 
 from .comparison import Comparison, compare
 from .engines import ONNX_PEERS, open_onnxruntime, open_planish
@@ -16,16 +17,20 @@ def main(options: Namespace) -> bool:
         workloads = combine({"minilm"} & set(options.models), options.batches, [16]) + workloads
     files = {model: library_file(model, options.exporter, not options.random) for model in options.models}
     paths = provide(files.values(), options.folder)
-    threads = options.threads
 
-    def measure(workload: Workload) -> Comparison:
-        peak_flops = cpu_peak_flops(threads)  # First, while no engine's threads are spinning.
+    def measure(threads: int, workload: Workload) -> Comparison:
+        # First, while no engine's threads are spinning.
+        peak_flops = cpu_peak_flops(threads) if options.precision == "f32" else None
         path, feeds = paths[files[workload.model]], workload.feeds()
         reference = open_onnxruntime(path, feeds, threads).run()
         engines = {"planish": open_planish(path, feeds, "cpu", options.precision, threads)}
-        engines |= {peer: ONNX_PEERS[peer](path, feeds, threads) for peer in options.peers}
+        engines |= {peer: ONNX_PEERS[peer](path, feeds, threads, options.precision) for peer in options.peers}
         result = compare(workload, engines, reference, options)
         result.peak_flops = peak_flops
         return result
 
-    return report(f"{device_name('cpu')}, {threads} threads", workloads, measure, options)
+    verdicts = [
+        report(f"{device_name('cpu')}, {threads} threads", workloads, partial(measure, threads), options)
+        for threads in options.threads
+    ]
+    return all(verdicts)

@@ -56,19 +56,19 @@ def onnxruntime_session(path: Path, threads: int) -> onnxruntime.InferenceSessio
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def open_onnxruntime(path: Path, feeds: Arrays, threads: int) -> Engine:
+def open_onnxruntime(path: Path, feeds: Arrays, threads: int, _precision: str = "f32") -> Engine:
+    """It has no narrower precision on x86."""
     session = onnxruntime_session(path, threads)
     return Engine(lambda: session.run(None, feeds))
 
 
-def open_openvino(path: Path, feeds: Arrays, threads: int) -> Engine:
+def open_openvino(path: Path, feeds: Arrays, threads: int, precision: str = "f32") -> Engine:
     # OpenVINO imports its model converter when it can, and that reports each import over the network.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
 
-    # It would choose bfloat16 on a CPU that has it.
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }

@@ -52,7 +52,7 @@ def measure(workload: Workload, source: Path, form: str, options: Namespace) -> 
 
 
 def main(options: Namespace) -> bool:
-    files = {model: library_file(model, "torchscript", pretrained=True) for model in options.models}
+    files = {model: library_file(model, "torchscript", not options.random) for model in options.models}
     paths = provide(files.values(), options.folder)
     print(f"{device_name('cpu')}, {options.threads} threads. Median times in milliseconds.")
     titles = ["form", "planish", "onnxruntime", "speed-up", "error", "peer's error", "compile (s)"]

@@ -1,31 +1,38 @@
-#include "targets/cpu/byte_products.h"
+#include "targets/cpu/dot_products.h"
+
+#include "targets/common/scalar_ops.h"
 
 namespace planish::cpu {
 namespace {
 
-Val addPairs(Val sum, Val left, Val right) {
-  const Val products = convert(left, sum.elementType()) * convert(right, sum.elementType());
-  for (const int64_t first : {0, 1}) {
+Val addPlainly(const DotInstruction& dot, Val sum, Val left, Val right) {
+  const auto widened = [&](Val x, bool isUnsigned) {
+    if (dot.lhs == DType::bf16) return codegen::fromStorage(x, dot.lhs);
+    return isUnsigned ? convertUnsigned(x, sum.elementType()) : convert(x, sum.elementType());
+  };
+  const Val products = widened(left, dot.lhs == DType::u8) * widened(right, false);
+  for (const int64_t first : llvm::seq(dot.depth)) {
     const auto lanes =
-        llvm::map_to_vector(llvm::seq(sum.lanes()), [&](int64_t lane) { return 2 * lane + first; });
+        llvm::map_to_vector(llvm::seq(sum.lanes()), [&](int64_t lane) { return dot.depth * lane + first; });
     sum = sum + codegen::shuffle(products, products, lanes);
   }
   return sum;
 }
 
+}  // namespace
+
 Val addDot(const DotInstruction& dot, Val sum, Val left, Val right) {
-  if (!dot.intrinsic) return addPairs(sum, left, right);
+  if (!dot.intrinsic) return addPlainly(dot, sum, left, right);
+  if (dot.lhs == DType::bf16)
+    for (Val* operand : {&left, &right}) *operand = bitcast(*operand, sum.code().builder().getBF16Type());
   // Where the operands are alike, it is the second that can be one lane of a register.
   if (dot.lhs == DType::i8) std::swap(left, right);
   return dot.accumulates ? sum.code().call(dot.intrinsic, sum.type(), {sum, left, right})
                          : sum + sum.code().call(dot.intrinsic, sum.type(), {left, right});
 }
 
-}  // namespace
-
-Vals addDotProducts(Task& task, Vals sums, int vectors, const std::function<Val(int)>& left, int lane,
-                    const std::function<Pointer(int)>& right) {
-  const DotInstruction& dot = task.processor().dot;
+Vals addDotProducts(Task& task, const DotInstruction& dot, Vals sums, int vectors,
+                    const std::function<Val(int)>& left, int lane, const std::function<Pointer(int)>& right) {
   const int lanes = sums[0].lanes();
   const int count = lanes * dot.depth / dot.rows;
   const mlir::Type element = task.storageType(dot.lhs);

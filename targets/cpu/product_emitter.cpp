@@ -1,0 +1,105 @@
+#include "targets/cpu/product_emitter.h"
+
+#include "passes/passes.h"
+
+namespace planish::cpu {
+
+ProductEmitter::ProductEmitter(Task& task)
+    : task_(task),
+      op_(mlir::cast<ir::ContractionOp>(task.fusion().hero())),
+      schedule_(scheduleProduct(op_, task.processor())),
+      tile_(schedule_.tile),
+      rows_(ir::shapeOf(op_)[1]),
+      columns_(ir::shapeOf(op_)[2]),
+      decodes_(op_->hasAttr(passes::kDecodesAttribute)),
+      isPacked_(ir::operandRoot(op_.getRhs()) == op_.getRhs() &&
+                ir::typeOf(op_.getRhs()).layout() == tile_.panels()) {
+  // Blocks of rows, and the tasks within them, are as even as whole tiles allow.
+  const Expr tiles = ceilDiv(rows_, tile_.rows);
+  const Expr blocks = ceilDiv(tiles, schedule_.tilesPerBlock);
+  const Expr tilesPerBlock = ceilDiv(tiles, max(blocks, 1));
+  const Expr parts =
+      schedule_.tilesPerTask == schedule_.tilesPerBlock ? 1 : ceilDiv(tilesPerBlock, schedule_.tilesPerTask);
+  const Expr panels = ceilDiv(columns_, tile_.width());
+  const Coordinates at =
+      task_.split({ir::shapeOf(op_)[0], blocks, floorDiv(panels, schedule_.panelsPerStage), parts});
+  batch_ = at[0];
+  group_ = at[2];
+  const auto tileAtPart = [&](const Expr& part) {
+    return task_.let(floorDiv((at[1] * parts + part) * tiles, blocks * parts), tiles + 1);
+  };
+  blockStart_ = tileAtPart(0);
+  firstTile_ = tileAtPart(at[3]);
+  endTile_ = tileAtPart(at[3] + 1);
+  sums_ = task_.allocate(
+      task_.computeType(ir::dtypeOf(op_)),
+      tile_.rows * tile_.width() * (schedule_.stagesPerPanel != 1 ? schedule_.tilesPerTask : 1));
+  if (isPacked_) prefetchStep_ = task_.let(ceilDiv(rowBytes(), max(tilesPerBlock, 2)), rowBytes() + 1);
+}
+
+void ProductEmitter::forEachTile(const std::function<void(const Rows&)>& body) {
+  task_.forEach(firstTile_, endTile_, ceilDiv(rows_, tile_.rows), [&](const Expr& tile) {
+    const Expr first = tile * tile_.rows;
+    body({tile, first,
+          rows_.knownDivisor() % tile_.rows == 0
+              ? tile_.rows
+              : task_.let(min(rows_ - first, tile_.rows), tile_.rows + 1)});
+  });
+}
+
+void ProductEmitter::forEachPanel(const Rows& rows, const Expr& stage,
+                                  const std::function<void(const Work&)>& body) {
+  const int64_t panels = schedule_.panelsPerStage;
+  task_.forEach(panels, [&](const Expr& inGroup) {
+    const Expr kept = schedule_.stagesPerPanel != 1 ? rows.tile - firstTile_ : 0;
+    Work work{
+        rows, group_ * panels + inGroup, inGroup, stage, task_.at(sums_, kept * tile_.rows * tile_.width()),
+        {}};
+    if (isPacked_) {
+      // Stages follow each other in memory. Every tile of a block fetches its share of the next.
+      const Expr groups = floorDiv(ceilDiv(columns_, tile_.width()), panels);
+      const Expr next = (batch_ * groups + group_) * schedule_.stagesPerPanel + stage + 1;
+      const Expr turn = (rows.tile - blockStart_) * panels + inGroup;
+      work.prefetch = task_.at(task_.asBytes(task_.input(op_.getRhs())),
+                               (next * panels * rowBytes() + turn * prefetchStep_) * stageDepth());
+    }
+    body(work);
+  });
+}
+
+void ProductEmitter::finish(const Work& work) {
+  const Expr firstColumn = work.panel * tile_.width();
+  const int step = columns_.knownDivisor() % tile_.lanes == 0 ? tile_.lanes : 1;
+  const Expr left = min(floorDiv(columns_ - firstColumn, step), tile_.width() / step);
+  const Expr width = columns_.knownDivisor() % tile_.width() == 0
+                         ? tile_.width()
+                         : task_.let(left, tile_.width() / step + 1) * step;
+  task_.forEach(work.rows.count, [&](const Expr& row) {
+    task_.forEachVector(width, tile_.lanes, [&](const Expr& column, const Lanes& lanes) {
+      const Val sum = task_.at(work.sums, row * tile_.width() + column - lanes.index).load(tile_.lanes);
+      Elements(task_, lanes).finish({batch_, work.rows.first + row, firstColumn + column}, sum);
+    });
+  });
+}
+
+int64_t ProductEmitter::rowBytes() {
+  return tile_.width() * tile_.step() * byteWidth(ir::typeOf(op_.getRhs()).storage());
+}
+
+Pointer ProductEmitter::packedAt(const Expr& panel, const Expr& k, int vector) {
+  const ir::TensorType type = ir::typeOf(op_.getRhs());
+  const Coordinates at{batch_, k * tile_.step(), (panel * tile_.vectors + vector) * tile_.lanes};
+  return task_.at(task_.input(op_.getRhs()), type.layout().offset(at, type.shape()));
+}
+
+std::string ProductEmitter::description() {
+  return toText(
+      "product ", ir::str(Shape{ir::shapeOf(op_)[0], rows_, columns_, ir::shapeOf(op_.getLhs())[2]}),
+      tile_.inTileRegisters ? " in tile registers of " : " in tiles of ", tile_.rows, "x", tile_.width(),
+      decodes_                       ? ", decoding"
+      : tile_.step() == 1            ? ""
+      : tile_.dot.lhs == DType::bf16 ? ", of bfloat16"
+                                     : ", of bytes");
+}
+
+}  // namespace planish::cpu
