@@ -7,6 +7,7 @@
 #include <set>
 
 #include "runtime/candidates.h"
+#include "runtime/cpu/guards.h"
 #include "runtime/cpu/host.h"
 #include "runtime/log.h"
 #include "runtime/parallel.h"
@@ -71,6 +72,7 @@ CacheKey::CacheKey(const CompileOptions& options) {
   const auto& [targets, shapes, precision, maxInstructionSet, subgroups, tensorCores, outputs, state,
                lastPositionOnly, dumpDirectory, cache, progress] = options;
   add(buildIdentifier());
+  add(toText(guardsPages()));
   addEach(*this, targets);
   addHardware(*this, targets);
   add(toText(shapes.size(), " ", state.size(), " ", static_cast<int>(precision), subgroups, tensorCores));

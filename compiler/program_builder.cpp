@@ -2,6 +2,7 @@
 
 #include "passes/memory_plan.h"
 #include "passes/passes.h"
+#include "runtime/cpu/guards.h"
 #include "runtime/kernel_abi.h"
 
 namespace planish {
@@ -176,6 +177,9 @@ std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(const ir:
     for (const Expr& bytes : kernels[fusion].workspaceBytes) own.push_back(allocate(bytes));
   }
 
+  // In a slot that it shared with a larger one, a buffer would end before its guard.
+  if (guardsPages())
+    for (passes::Lifetime& lifetime : lifetimes) lifetime.lastStep = buffers.size();
   std::vector<SizeTable::Slot> offsets(lifetimes.size());
   routine.arena_bytes = sizes_(0);
   for (const std::vector<size_t>& slot : passes::planMemory(lifetimes).slots) {

@@ -241,7 +241,7 @@ Value take(Value x, Value indices, int64_t axis) {
   if (const auto index = knownSplat(indices.mlir());
       index && isInteger(indices.dtype()) && product(shape) != 0) {
     const int64_t i = std::clamp(index->integer(), -kMaxSize - 1, kMaxSize);
-    graph.requireAtMost(i < 0 ? -i : i + 1, x.size(along),
+    graph.requireAtMost(min(product(indices.shape()), 1) * (i < 0 ? -i : i + 1), x.size(along),
                         toText("index ", index->integer(), " is out of range for axis ", along, " of ",
                                graph.describe(x.shape())));
     return view(x, shape, readAt(i < 0 ? x.size(along) + i : i));

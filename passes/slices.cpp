@@ -32,7 +32,7 @@ ir::Value computeSliceOnly(ir::Graph& graph, mlir::Operation* slice,
   };
   mlir::Operation* op = source.getDefiningOp();
   const bool keepsRows =
-      where.back() == at.back() && shape.back() == ir::shapeOf(source).back() &&
+      !where.empty() && where.back() == at.back() && shape.back() == ir::shapeOf(source).back() &&
       llvm::none_of(llvm::drop_end(where), [&](const ir::Expr& e) { return e.dependsOn(at.back()); });
   if (mlir::isa<ir::MapOp>(op) || (keepsRows && mlir::isa<ir::NormalizeOp, ir::SoftmaxOp>(op))) {
     const auto operands =

@@ -232,6 +232,20 @@ Pages::Pages(size_t bytes) {
   bytes_ = {static_cast<std::byte*>(start), bytes};
 }
 
+FencedPages::FencedPages(size_t bytes, bool atEnd) {
+  // Wide, so that a row's stride does not step over it.
+  constexpr size_t kFenceBytes = size_t{16} << 20;
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t open = (bytes + page - 1) / page * page;
+  void* start = mmap(nullptr, open + 2 * kFenceBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail("out of memory: cannot allocate ", bytes, " bytes");
+  mapping_ = Mapping(static_cast<std::byte*>(start), Unmap{open + 2 * kFenceBytes});
+  const std::span inside(mapping_.get() + kFenceBytes, open);
+  if (mprotect(inside.data(), open, PROT_READ | PROT_WRITE) != 0) failWithErrno("map", "guarded memory");
+  std::ranges::fill(inside, ~std::byte{});
+  bytes_ = atEnd ? inside.last(bytes) : inside.first(bytes);
+}
+
 SharedLibrary::SharedLibrary(const std::string& name)
     : handle_(dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL), dlclose) {
   if (!handle_) fail(dlerror());

@@ -92,6 +92,17 @@ class Pages {
   std::span<std::byte> bytes_;
 };
 
+// Memory with all bits set, which makes a float NaN. An inaccessible page lies just after it, or just before.
+class FencedPages {
+ public:
+  FencedPages(size_t bytes, bool atEnd);
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  Mapping mapping_;
+  std::span<std::byte> bytes_;
+};
+
 class SharedLibrary {
  public:
   explicit SharedLibrary(const std::string& name);

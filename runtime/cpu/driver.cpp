@@ -7,6 +7,7 @@
 
 #include "planish/text.h"
 #include "runtime/artifact_layout.h"
+#include "runtime/cpu/guards.h"
 #include "runtime/cpu/host.h"
 #include "runtime/cpu/thread_pool.h"
 #include "runtime/launch_plan.h"
@@ -109,7 +110,8 @@ class CpuRunner final : public Runner {
         [&](size_t index) { return arguments[index].data != nullptr ? arguments[index].data : scratch_; },
         [](size_t) {});
     status_ = 0;
-    for (const Launch& launch : plan_.launches()) execute(launch);
+    if (isGuarded_) std::ranges::fill(memory_.bytes(), ~std::byte{});
+    for (const Launch& launch : plan_.launches()) execute(launch, arguments);
     return status_;
   }
 
@@ -119,19 +121,23 @@ class CpuRunner final : public Runner {
     return median(samples);
   }
 
-  std::vector<double> timeSteps(const Arguments& /*arguments*/, int runs) override {
+  std::vector<double> timeSteps(const Arguments& arguments, int runs) override {
     const std::vector<Launch>& launches = plan_.launches();
-    return medianOfEachStep(launches.size(), runs, [&](size_t index) { execute(launches[index]); });
+    return medianOfEachStep(launches.size(), runs,
+                            [&](size_t index) { execute(launches[index], arguments); });
   }
 
  private:
-  void execute(const Launch& launch) {
+  void execute(const Launch& launch, const Arguments& arguments) {
     const Job job{.kernel = code_.kernels[launch.step->kernel],
                   .buffers = plan_.buffers(launch).data(),
                   .sizes = slots_.data(),
                   .status = &status_,
                   .scratch = scratch_,
                   .scratchStride = scratchStride_};
+    if (isGuarded_)
+      return runGuarded({code_.artifact.program(), routine_, *launch.step, slots_, arguments}, job,
+                        launch.grid[0]);
     workers_->run(job, launch.grid[0]);
   }
 
@@ -144,6 +150,7 @@ class CpuRunner final : public Runner {
   size_t scratchStride_ = 0;
   LaunchPlan plan_;
   uint32_t status_ = 0;
+  bool isGuarded_ = guardsPages();
 };
 
 std::vector<std::unique_ptr<Runner>> CpuExecutable::makeRunnersWith(size_t count) const {

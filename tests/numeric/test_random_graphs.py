@@ -1,163 +1,55 @@
-"""Seeded random graphs of views, joins, gathers, reductions and products, with sizes chosen at run time."""
+"""A seeded batch of the graphs that `tools/dev graphs` makes, and the parts that judge and shrink them."""
 
-import os
-import random as seeded
+import functools
 
 import numpy as np
 import pytest
-from harness import Input, each, random, weights
+from graphs.check import check, judge
+from graphs.generate import generate
+from graphs.grower import Grower
+from graphs.reference import evaluate, mismatch
+from graphs.shrink import shrink
+from graphs.subject import Subject
 
-# A longer search: PLANISH_RANDOM_GRAPHS=2000 pytest tests/numeric/test_random_graphs.py
-COUNT = int(os.environ.get("PLANISH_RANDOM_GRAPHS", "60"))
+
+@pytest.fixture(scope="module")
+def subject_on():
+    subjects = functools.cache(lambda name, target: Subject(name, targets=target))
+    yield subjects
+    subjects.cache_clear()
 
 
-class Grower:
-    """Keeps values with their shapes, in which a size is a number, or a name if it is not known yet."""
+@pytest.mark.parametrize("seed", range(150))
+def test_random_graph(device, subject_on, seed):
+    if report := check(subject_on(device.name, device.target), seed):
+        pytest.fail(report, pytrace=False)
 
-    def __init__(self, op, rng, values):
-        self.op, self.rng, self.values = op, rng, values
 
-    def grow(self, steps):
-        makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
-        while steps:
-            x, shape = self.rng.choice(self.values[-3:])
-            made = self.rng.choice(makers)(x, list(shape), self.rng.randrange(len(shape)))
-            if (
-                made
-                and 0 < len(made[1]) <= 5
-                and np.prod([7 if isinstance(n, str) else n for n in made[1]]) < 30000
-            ):
-                self.values.append(made)
-                steps -= 1
-        return list(dict.fromkeys([self.values[-1][0], self.rng.choice(self.values)[0]]))
+def test_the_judge_sees_one_element_that_is_slightly_wrong():
+    caught = []
+    for case in map(generate, range(120)):
+        name, feeds = case.outputs[0], case.runs[0]
+        y = np.array(evaluate(case, feeds)[name]).astype(case.dtypes[name])
+        if y.dtype == "float32" and np.isfinite(y).all() and y.any():
+            y.flat[np.abs(y).argmax()] *= 1.001
+            caught.append(mismatch(case, feeds, {name: y}) is not None)
+    assert len(caught) > 20
+    assert np.mean(caught) > 0.8
 
-    def like(self, shape):
-        return self.rng.choice([x for x, other in self.values if list(other) == shape])
 
-    def resized(self, shape, axis, formula, *operands):
-        known = not any(isinstance(size, str) for size in operands)
-        return [
-            *shape[:axis],
-            formula(*operands) if known else f"after {len(self.values)}",
-            *shape[axis + 1 :],
+class Faulty(Subject):
+    def run(self, case, environment):
+        nodes = [
+            type(node).FromString(node.SerializeToString().replace(b"Sin", b"Cos")) for node in case.nodes
         ]
-
-    def make_unary(self, x, shape, axis):
-        return getattr(self.op, self.rng.choice(["Tanh", "Relu", "Neg", "Abs", "Sigmoid"]))(x), shape
-
-    def make_binary(self, x, shape, axis):
-        return getattr(self.op, self.rng.choice(["Add", "Mul", "Max"]))(x, self.like(shape)), shape
-
-    def make_bias(self, x, shape, axis):
-        sizes = [size if isinstance(size, int) and self.rng.random() < 0.6 else 1 for size in shape[axis:]]
-        return self.rng.choice([self.op.Add, self.op.Mul])(x, random(*sizes)), shape
-
-    def make_transpose(self, x, shape, axis):
-        order = self.rng.sample(range(len(shape)), len(shape))
-        return self.op.Transpose(x, perm=order), [shape[i] for i in order]
-
-    def make_merge(self, x, shape, axis):
-        if axis + 1 == len(shape):
-            return None
-        sizes = self.op.Concat([0] * axis + [-1], self.op.Shape(x, start=axis + 2), axis=0)
-        return self.op.Reshape(x, sizes), self.resized(
-            shape[: axis + 1], axis, int.__mul__, *shape[axis : axis + 2]
-        ) + shape[axis + 2 :]
-
-    def make_split(self, x, shape, axis):
-        if isinstance(shape[axis], str):
-            return None
-        inner = self.rng.choice([d for d in range(1, shape[axis] + 1) if shape[axis] % d == 0])
-        pair = [shape[axis] // inner, inner]
-        sizes = self.op.Concat([0] * axis + pair, self.op.Shape(x, start=axis + 1), axis=0)
-        return self.op.Reshape(x, sizes), shape[:axis] + pair + shape[axis + 1 :]
-
-    def make_slice(self, x, shape, axis):
-        start, end, step = self.rng.choice(
-            [(0, 3, 1), (-2, 999, 1), (0, 999, 2), (-1, -999, -1), (-1, -999, -3)]
-        )
-        return self.op.Slice(x, [start], [end], [axis], [step]), self.resized(
-            shape, axis, lambda n: len(range(n)[start:end:step]), shape[axis]
-        )
-
-    def make_pad(self, x, shape, axis):
-        pads, fill = [self.rng.randrange(3), self.rng.randrange(3)], self.rng.choice([0.0, 0.0, 1.5])
-        y = self.op.Pad(x, pads, fill, [axis], mode=self.rng.choice(["constant", "constant", "edge"]))
-        return y, self.resized(shape, axis, lambda n: n + sum(pads), shape[axis])
-
-    def make_concat(self, x, shape, axis):
-        return self.op.Concat(x, self.like(shape), axis=axis), self.resized(
-            shape, axis, lambda n: 2 * n, shape[axis]
-        )
-
-    def make_expand(self, x, shape, axis):
-        y = self.op.Expand(self.op.Unsqueeze(x, [axis]), [3] + [1] * (len(shape) - axis))
-        return y, [*shape[:axis], 3, *shape[axis:]]
-
-    def make_gather(self, x, shape, axis):
-        bound = 1 if isinstance(shape[axis], str) else shape[axis]
-        indices = [self.rng.randrange(-bound, bound) for _ in range(self.rng.choice([1, 4, 17]))]
-        return self.op.Gather(x, indices, axis=axis), [*shape[:axis], len(indices), *shape[axis + 1 :]]
-
-    def make_reduce(self, x, shape, axis):
-        y = self.rng.choice([self.op.ReduceMean, self.op.ReduceMax])(x, [axis])
-        return (
-            (self.op.Sub(x, y), shape)
-            if self.rng.random() < 0.4
-            else (y, [*shape[:axis], 1, *shape[axis + 1 :]])
-        )
-
-    def make_softmax(self, x, shape, axis):
-        return self.op.Softmax(x, axis=axis), shape
-
-    def make_norm(self, x, shape, axis):
-        return self.op.LayerNormalization(x, [1.5], axis=axis, epsilon=0.1), shape
-
-    def make_linear(self, x, shape, axis):
-        if isinstance(shape[-1], str):
-            return None
-        columns = self.rng.choice([1, 5, 16, 24, 35])
-        return self.op.MatMul(x, weights(columns, shape[-1]).T.copy()), [*shape[:-1], columns]
-
-    def make_product(self, x, shape, axis):
-        if len(shape) < 2:
-            return None
-        other = self.op.Transpose(
-            self.like(shape), perm=[*range(len(shape) - 2), len(shape) - 1, len(shape) - 2]
-        )
-        if self.rng.random() < 0.5:
-            return self.op.Mul(self.op.MatMul(x, other), 0.1), [*shape[:-1], shape[-2]]
-        return self.op.MatMul(
-            self.op.Softmax(self.op.Mul(self.op.MatMul(x, other), 0.1)), self.like(shape)
-        ), shape
-
-    def make_convolution(self, x, shape, axis):
-        if len(shape) < 3 or isinstance(shape[1], str):
-            return None
-        rank, size, groups = len(shape) - 2, self.rng.choice([1, 3]), self.rng.choice([1, shape[1]])
-        outputs = self.rng.choice([4, 18]) if groups == 1 else groups
-        y = self.op.Conv(
-            x, weights(outputs, shape[1] // groups, *[size] * rank), pads=[size // 2] * 2 * rank, group=groups
-        )
-        return y, [shape[0], outputs, *shape[2:]]
-
-    def make_pool(self, x, shape, axis):
-        rank = len(shape) - 2
-        if rank < 1:
-            return None
-        return self.rng.choice([self.op.MaxPool, self.op.AveragePool])(
-            x, kernel_shape=[3] * rank, pads=[1] * 2 * rank
-        ), shape
+        return super().run(case.changed(nodes=nodes), environment)
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
-def test_random_graph(device, seed):
-    rng = seeded.Random(seed)
-    shape = [rng.choice(["n", "m", 1, 2, 3, 6, 8, 16, 20]) for _ in range(rng.randint(2, 4))]
-    device.check(
-        lambda op, *inputs: Grower(op, rng, [(x, shape) for x in inputs]).grow(rng.randint(3, 12)),
-        Input(*shape),
-        Input(*shape),
-        sizes=each(n=[1, 3, 7], m=[5, 1, 18]),
-        tolerance=2e-4,
-    )
+def test_a_failure_shrinks_to_its_node():
+    g = Grower(0)
+    x = g.fresh([(3,) * g.runs], np.dtype("float32"), constant=0)
+    case = g.case([g.Neg(g.Add(g.Sin(g.Exp(x)), x)).name, g.Abs(x).name])
+    with Faulty("cpu") as subject:
+        small, problem = shrink(case, judge(subject, case), functools.partial(judge, subject))
+    assert problem.startswith("wrong")
+    assert ([node.op_type for node in small.nodes], len(small.runs)) == (["Sin"], 1)

@@ -67,9 +67,11 @@ Results importScatterND(const Node& node) {
   Graph& graph = node.graph();
   const Value x = node.input(0);
   const Value indices = node.input(1, 1);
-  const int64_t depth = indices.size(-1).asConstant().value_or(-1);
+  const int64_t depth =
+      indices.size(-1).asConstant().value_or(x.rank() + indices.rank() - 1 - node.input(2).rank());
   if (depth < 0 || depth > x.rank())
     node.fail("the indices ", graph.describe(indices.shape()), " do not fit ", graph.describe(x.shape()));
+  graph.requireEqual(indices.size(-1), depth, "the indices do not fit the updates");
   const Shape indexed(x.shape().begin(), x.shape().begin() + depth);
   Shape shape(indices.shape().begin(), indices.shape().end() - 1);
   shape.insert(shape.end(), x.shape().begin() + depth, x.shape().end());

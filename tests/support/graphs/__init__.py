@@ -1,0 +1,1 @@
+"""Random valid ONNX graphs, a judge of their results, and a shrinker for those that fail."""
