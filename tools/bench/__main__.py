@@ -20,6 +20,7 @@ from . import (
     inductor,
     learning,
     quantized,
+    scale,
     selection,
     sharing,
 )
@@ -129,6 +130,15 @@ def make_parser() -> ArgumentParser:
     choosing = add_command(selection, list(selection.MODELS))
     choosing.add_argument("--device", default="cuda", help="the one beside the CPU")
     choosing.add_argument("--digits", type=positive, default=8, help="the largest size, as a power of ten")
+
+    growing = add_command(scale, scale.MODELS)
+    growing.add_argument(
+        "--nodes", nargs="+", type=positive, default=[1000, 10_000, 100_000], help="a column each"
+    )
+    growing.add_argument(
+        "--gigabytes", nargs="+", type=float, default=[0.5, 2, 8], help="of weights, likewise"
+    )
+    growing.add_argument("--seconds", type=positive, default=120, help="the most for one compile")
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     for command in (on_cpu, sizing):
