@@ -2,6 +2,7 @@
 
 #include "compiler/constant_folder.h"
 #include "compiler/onnx/import.h"
+#include "compiler/places.h"
 #include "compiler/program_builder.h"
 #include "compiler/stages.h"
 #include "ir/builder.h"
@@ -93,6 +94,7 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
     if (!mode.fuses) storeEveryResult(graph);
     passes::numberFaults(graph, faults);
     passes::fuse(graph);
+    passes::writeInPlace(graph);
   });
   return faults;
 }
@@ -164,18 +166,22 @@ void compileGraph(const std::function<SplitGraph()>& record, const CompileOption
 
   ProgramBuilder program(*graph, blocks);
   ConstantFolder folder(writer, stages);
-  for (const codegen::Target* target : targets) {
-    stages.beginTarget(target->requirements().name);
-    std::vector<ir::Block> lowered;
-    lowered.reserve(blocks.size());
-    std::vector<ir::FusionOp> fusions;
-    for (const ir::Block& block : blocks) lowered.push_back({block.graph->clone(), block.exit});
-    const std::vector<std::string> faults = lower(lowered, *target, options.precision, mode, stages);
+  const auto compileFor = [&](const codegen::Target& target, std::optional<Device> place) {
+    stages.beginTarget(place ? toText(*place, ".", target.requirements().name) : target.requirements().name);
+    const std::vector<ir::Block> lowered = blocksAt(place, blocks);
+    const std::vector<std::string> faults = lower(lowered, target, options.precision, mode, stages);
     const ConstantNumbers constants = folder.fold(lowered, faults);
+    std::vector<ir::FusionOp> fusions;
     for (const ir::Block& block : lowered) llvm::append_range(fusions, passes::runTimeFusions(*block.graph));
-    const KernelSet kernels(fusions, *target, mode.kernelPrefix + "kernel", stages);
+    const KernelSet kernels(fusions, target, mode.kernelPrefix + "kernel", stages);
     if (mode.noteKernel) noteKernels(fusions, kernels, mode);
-    program.addExecutable(lowered, target->requirements(), kernels, constants, faults);
+    program.addExecutable(place, lowered, target.requirements(), kernels, constants, faults);
+  };
+  for (const codegen::Target* target : targets) compileFor(*target, std::nullopt);
+  for (const Device place : placesOf(blocks)) {
+    CompileOptions there = options;
+    there.targets = targetsForPlace(place, options.targets);
+    for (const auto& target : makeTargets(there)) compileFor(*target, place);
   }
   stages.run("write", [&] { writer.finish(program.finish(folder.constants())); });
 }

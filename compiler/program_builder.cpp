@@ -1,5 +1,6 @@
 #include "compiler/program_builder.h"
 
+#include "compiler/places.h"
 #include "passes/memory_plan.h"
 #include "passes/passes.h"
 #include "runtime/cpu/guards.h"
@@ -51,7 +52,10 @@ uint32_t argumentOf(mlir::Operation* op) {
 }  // namespace
 
 ProgramBuilder::ProgramBuilder(const ir::Graph& graph, std::span<const ir::Block> blocks)
-    : sizes_(graph.symbols()), slots_(blocks.size()) {
+    : sizes_(graph.symbols()), places_(placesOf(blocks)), slots_(blocks.size()) {
+  if (!places_.empty() && !graph.states().empty())
+    fail("a program with a state runs on one device, so no part of it can be placed on ", places_[0]);
+  for (const Device place : places_) append(program_.places).device = place.name();
   program_.variable_count = graph.variableCount();
   for (const ir::StatePort& port : graph.states()) {
     format::StateT& state = append(program_.states);
@@ -72,10 +76,12 @@ ProgramBuilder::ProgramBuilder(const ir::Graph& graph, std::span<const ir::Block
   };
   for (const ir::Port& port : graph.inputs()) describe(append(program_.inputs), port, port.shape);
   for (const auto [number, block] : llvm::enumerate(blocks)) {
-    for (ir::OutputOp output : block.graph->body().getOps<ir::OutputOp>())
-      if (!output->hasAttr(ir::kVariableAttribute))
-        describe(append(program_.outputs), graph.outputs()[output.getPosition()],
-                 ir::shapeOf(output.getSource()));
+    for (ir::OutputOp output : block.graph->body().getOps<ir::OutputOp>()) {
+      if (output->hasAttr(ir::kVariableAttribute)) continue;
+      describe(append(program_.outputs), graph.outputs()[output.getPosition()],
+               ir::shapeOf(output.getSource()));
+      program_.overwritten_count += output->hasAttr(ir::kOverwritesAttribute) ? 1 : 0;
+    }
     describeBlock(block, append(program_.blocks));
     chargeSlots(number);
   }
@@ -108,6 +114,51 @@ void ProgramBuilder::describeArguments(const ir::Graph& graph, format::BlockT& b
   }
 }
 
+size_t ProgramBuilder::siteOf(std::optional<Device> place) const {
+  return place ? 1 + (llvm::find(places_, *place) - places_.begin()) : 0;
+}
+
+void ProgramBuilder::describeCall(const ir::HostCall& call, format::BlockT& block) {
+  if (call.ptx) {
+    for (const auto [number, tensor] : llvm::enumerate(call.tensors))
+      block.arguments.emplace_back(tensor.variable,
+                                   sizes_(ir::product(tensor.shape) * byteWidth(tensor.dtype)), sizes_(0),
+                                   number < call.inputCount ? format::Role::Read : format::Role::Write);
+    return;
+  }
+  block.call = std::make_unique<format::CallT>();
+  block.call->name = call.name;
+  block.call->input_count = call.inputCount;
+  for (const ir::HostCall::Tensor& given : call.tensors) {
+    format::CallTensorT& tensor = append(block.call->tensors);
+    tensor.variable = given.variable;
+    tensor.dtype = static_cast<uint8_t>(given.dtype);
+    tensor.shape = sizes_(given.shape);
+  }
+}
+
+// It is launched like any other kernel. The sizes and the status follow its parameters, and so go unread.
+void ProgramBuilder::addPtxStep(const ir::HostCall& call, const ir::PtxLaunch& ptx,
+                                format::ExecutableT& executable) {
+  const std::string label = toText("kernel '", call.name, "'");
+  if (executable.device != format::DeviceKind::Cuda)
+    fail(label, " is PTX, which the target '", executable.target, "' cannot run. Place it on a CUDA device");
+  format::StepT& step = append(executable.routines.back()->steps);
+  step.kernel = executable.kernels.size();
+  for (size_t index = 0; index < call.tensors.size(); ++index)
+    step.buffers.emplace_back(index, Space::Argument);
+  step.grid = sizes_(ptx.grid);
+  step.label = label;
+  step.flops = step.bytes = sizes_(0);
+  format::KernelT& kernel = append(executable.kernels);
+  kernel.symbol = call.name;
+  kernel.module_ = executable.modules.size();
+  kernel.description = "the application's PTX";
+  kernel.threads = ptx.threads;
+  kernel.shared_bytes = ptx.sharedBytes;
+  append(executable.modules).code.assign(ptx.code.begin(), ptx.code.end());
+}
+
 void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& block) {
   const ir::Graph& graph = *source.graph;
   describeArguments(graph, block);
@@ -119,17 +170,8 @@ void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& bloc
     block.state_updates.emplace_back(update.state, sizes_(update.length), update.replaces);
     program_.states[update.state]->grows |= update.extends;
   }
-  if (const auto& call = source.exit.call) {
-    block.call = std::make_unique<format::CallT>();
-    block.call->name = call->name;
-    block.call->input_count = call->inputCount;
-    for (const ir::HostCall::Tensor& given : call->tensors) {
-      format::CallTensorT& tensor = append(block.call->tensors);
-      tensor.variable = given.variable;
-      tensor.dtype = static_cast<uint8_t>(given.dtype);
-      tensor.shape = sizes_(given.shape);
-    }
-  }
+  if (source.exit.call) describeCall(*source.exit.call, block);
+  block.site = siteOf(graph.place());
   block.condition = sizes_(source.exit.condition);
   block.next = source.exit.next;
   block.otherwise = source.exit.otherwise;
@@ -169,11 +211,14 @@ std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(const ir:
                                                 : places.at(value));
       if (own.back().space() == Space::Arena) lifetimes[own.back().index()].lastStep = step;
     }
-    const mlir::Value result = fusion.getResult(0);
-    const auto output = llvm::find_if(result.getUsers(), llvm::IsaPred<ir::OutputOp>);
-    own.push_back(places[result] = output != result.user_end()
-                                       ? format::Buffer(argumentOf(*output), Space::Argument)
-                                       : allocate(ir::typeOf(result).storedBytes()));
+    const auto addResult = [&](mlir::Value result) {
+      const auto output = llvm::find_if(result.getUsers(), llvm::IsaPred<ir::OutputOp>);
+      own.push_back(places[result] = output != result.user_end()
+                                         ? format::Buffer(argumentOf(*output), Space::Argument)
+                                         : allocate(ir::typeOf(result).storedBytes()));
+    };
+    llvm::for_each(fusion.getResults().drop_front(), addResult);
+    addResult(fusion.getResult(0));
     for (const Expr& bytes : kernels[fusion].workspaceBytes) own.push_back(allocate(bytes));
   }
 
@@ -197,10 +242,11 @@ std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(const ir:
   return buffers;
 }
 
-void ProgramBuilder::addExecutable(std::span<const ir::Block> fused,
+void ProgramBuilder::addExecutable(std::optional<Device> place, std::span<const ir::Block> fused,
                                    const codegen::Requirements& requirements, const KernelSet& kernels,
                                    const ConstantNumbers& constants, const std::vector<std::string>& faults) {
-  format::ExecutableT& executable = append(program_.executables);
+  format::ExecutableT& executable =
+      append(place ? program_.places[siteOf(place) - 1]->executables : program_.executables);
   executable.device = static_cast<format::DeviceKind>(requirements.device);
   executable.target = requirements.name;
   executable.features = requirements.features;
@@ -243,6 +289,7 @@ void ProgramBuilder::addExecutable(std::span<const ir::Block> fused,
         scratch.insert(sizes_(launch.scratchBytes));
       }
     }
+    if (const auto& call = block.exit.call; call && call->ptx) addPtxStep(*call, *call->ptx, executable);
     routine.scratch_bytes = sizes_.largestOf(scratch);
     chargeSlots(number);
   }

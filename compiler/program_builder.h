@@ -12,15 +12,18 @@ class ProgramBuilder {
   // `graph` gives the signature.
   ProgramBuilder(const ir::Graph& graph, std::span<const ir::Block> blocks);
 
-  void addExecutable(std::span<const ir::Block> fused, const codegen::Requirements& requirements,
-                     const KernelSet& kernels, const ConstantNumbers& constants,
-                     const std::vector<std::string>& faults);
+  void addExecutable(std::optional<Device> place, std::span<const ir::Block> fused,
+                     const codegen::Requirements& requirements, const KernelSet& kernels,
+                     const ConstantNumbers& constants, const std::vector<std::string>& faults);
   const format::ProgramT& finish(const std::vector<format::Constant>& constants);
 
  private:
   void describeArguments(const ir::Graph& graph, format::BlockT& block);
   void describeBlock(const ir::Block& source, format::BlockT& block);
-  // For each fusion that runs, its inputs, its result and its workspaces.
+  void describeCall(const ir::HostCall& call, format::BlockT& block);
+  void addPtxStep(const ir::HostCall& call, const ir::PtxLaunch& ptx, format::ExecutableT& executable);
+  size_t siteOf(std::optional<Device> place) const;
+  // For each fusion that runs, its inputs, its side results, its result and its workspaces.
   std::vector<std::vector<format::Buffer>> assignBuffers(const ir::Graph& fused, const KernelSet& kernels,
                                                          const ConstantNumbers& constants,
                                                          format::RoutineT& routine);
@@ -28,6 +31,7 @@ class ProgramBuilder {
   void chargeSlots(size_t block) { slots_[block].merge(sizes_.takeUsedSlots()); }
 
   SizeTable sizes_;
+  std::vector<Device> places_;
   std::vector<std::set<SizeTable::Slot>> slots_;
   format::ProgramT program_;
 };

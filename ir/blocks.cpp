@@ -157,8 +157,17 @@ mlir::Block& Graph::bodyOf(size_t block) const {
   return block == currentBlock() ? body() : *endedBlocks_[block].module.get().getBody();
 }
 
+std::optional<Device> Graph::placeOf(size_t block) const {
+  return block == currentBlock() ? place_ : endedBlocks_[block].place;
+}
+
+void Graph::moveTo(std::optional<Device> place) {
+  if (place != place_) endBlock();
+  place_ = place;
+}
+
 size_t Graph::endBlock(const std::optional<SizeFacts>& nextFacts) {
-  endedBlocks_.push_back({std::move(module_), facts_, {.next = endedBlocks_.size() + 1}});
+  endedBlocks_.push_back({std::move(module_), facts_, {.next = endedBlocks_.size() + 1}, place_});
   if (nextFacts) facts_ = *nextFacts;
   facts_.forgetChecks();
   replaceModule(mlir::ModuleOp::create(builder_.getUnknownLoc()));
@@ -187,6 +196,7 @@ std::vector<Block> Graph::splitIntoBlocks() {
     if (!isReached[number]) ended = {mlir::ModuleOp::create(location_), {}, {}};
     std::unique_ptr<Graph> graph = withModule(std::move(ended.module));
     graph->facts_ = ended.facts;
+    graph->place_ = ended.place;
     loads.dropUnloadedStores(graph->body());
     loads.count(graph->body(), -1);
     tidy(graph->body());

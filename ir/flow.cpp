@@ -164,8 +164,8 @@ Values branch(Graph& graph, const Expr& condition, const std::function<Values()>
 }
 
 Values callHost(Graph& graph, const std::string& name, const Values& inputs,
-                const std::vector<std::pair<DType, Shape>>& results) {
-  HostCall call{name, {}, inputs.size()};
+                const std::vector<std::pair<DType, Shape>>& results, const std::optional<PtxLaunch>& ptx) {
+  HostCall call{name, {}, inputs.size(), ptx};
   for (const Value& input : inputs) {
     call.tensors.push_back({graph.addVariable(), input.dtype(), input.shape()});
     graph.store(call.tensors.back().variable, input);
@@ -174,12 +174,14 @@ Values callHost(Graph& graph, const std::string& name, const Values& inputs,
     for (const Expr& size : shape) graph.requireAtMost(0, size, "a size cannot be negative");
     call.tensors.push_back({graph.addVariable(), dtype, shape});
   }
+  if (ptx) graph.endBlock();
   const size_t block = graph.endBlock();
   graph.exitOf(block).call = call;
   Values given;
   for (const HostCall::Tensor& tensor : llvm::drop_begin(call.tensors, inputs.size()))
     given.push_back(graph.load(tensor.variable, tensor.shape, tensor.dtype));
-  graph.regions()[block] = {std::nullopt, "a function on the host", {block, block}, {inputs, {}}, given};
+  graph.regions()[block] = {
+      std::nullopt, ptx ? "a PTX kernel" : "a function on the host", {block, block}, {inputs, {}}, given};
   return given;
 }
 

@@ -20,9 +20,10 @@ Shape asSymbols(Graph& graph, Shape sizes);
 Values branch(Graph& graph, const Expr& condition, const std::function<Values()>& ifTrue,
               const std::function<Values()>& ifFalse);
 
-// Calls the function that the application registers under this name.
+// Calls the function that the application registers under this name, or launches that entry of `ptx`.
 Values callHost(Graph& graph, const std::string& name, const Values& inputs,
-                const std::vector<std::pair<DType, Shape>>& results);
+                const std::vector<std::pair<DType, Shape>>& results,
+                const std::optional<PtxLaunch>& ptx = {});
 
 struct Iteration {
   Values carried;    // of the initial types and ranks

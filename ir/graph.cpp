@@ -96,6 +96,7 @@ std::unique_ptr<Graph> Graph::withModule(mlir::OwningOpRef<mlir::ModuleOp> modul
   copy->states_ = states_;
   copy->symbols_ = symbols_;
   copy->facts_ = facts_;
+  copy->place_ = place_;
   copy->exampleSizes_ = exampleSizes_;
   copy->variableCount_ = variableCount_;
   return copy;

@@ -6,7 +6,7 @@
 #include "ir/constant_pool.h"
 #include "ir/dialects.h"
 #include "ir/size_facts.h"
-#include "planish/error.h"
+#include "planish/device.h"
 
 namespace planish::ir {
 
@@ -79,6 +79,9 @@ inline constexpr const char* kVariableAttribute = "variable";
 // On such an output, the number of elements at the variable's start that stay, and that the value follows.
 inline constexpr const char* kKeptAttribute = "kept";
 
+// Marks an output that may be given the memory of the input at the same position.
+inline constexpr const char* kOverwritesAttribute = "overwrites";
+
 // Copies a variable of int64 into consecutive symbols.
 struct SizeRead {
   int variable;
@@ -98,6 +101,13 @@ struct StateUpdate {
   bool replaces;  // it is not written in place
 };
 
+struct PtxLaunch {
+  std::string code;
+  Shape grid;
+  int threads;
+  int sharedBytes;
+};
+
 // A function of the application's, from variables to variables.
 struct HostCall {
   struct Tensor {
@@ -108,6 +118,8 @@ struct HostCall {
   std::string name;
   std::vector<Tensor> tensors;  // the inputs come first
   size_t inputCount = 0;
+  // If it is no function on the host, but an entry of this code. Its block then has no operations.
+  std::optional<PtxLaunch> ptx;
 };
 
 // What the host does after a block's kernels. All expressions see the symbols as the block had them.
@@ -176,6 +188,11 @@ class Graph {
   BlockExit& exitOf(size_t block) { return endedBlocks_[block].exit; }
   size_t currentBlock() const { return endedBlocks_.size(); }
   mlir::Block& bodyOf(size_t block) const;
+  // Where the current block runs, if not on the program's own device.
+  std::optional<Device> place() const { return place_; }
+  std::optional<Device> placeOf(size_t block) const;
+  // Starts a block there, unless the current one is.
+  void moveTo(std::optional<Device> place);
   // By the block that leads into them.
   std::map<size_t, Region>& regions() { return regions_; }
   const SizeFacts& facts() const { return facts_; }
@@ -229,6 +246,7 @@ class Graph {
     mlir::OwningOpRef<mlir::ModuleOp> module;
     SizeFacts facts;
     BlockExit exit;
+    std::optional<Device> place;
   };
 
   Graph(std::shared_ptr<mlir::MLIRContext> context, std::shared_ptr<ConstantPool> constants);
@@ -248,6 +266,7 @@ class Graph {
   std::vector<StatePort> states_;
   std::vector<SymbolSource> symbols_;
   SizeFacts facts_;
+  std::optional<Device> place_;
   std::vector<EndedBlock> endedBlocks_;
   std::map<size_t, Region> regions_;
   std::vector<int64_t> exampleSizes_;

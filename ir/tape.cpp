@@ -11,13 +11,15 @@ Tape tapeOf(Graph& graph, size_t firstBlock, size_t lastBlock, mlir::Operation* 
   for (size_t block = firstBlock; block <= lastBlock; ++block, before = nullptr) {
     mlir::Block& body = graph.bodyOf(block);
     for (mlir::Operation& op : llvm::make_range(before ? ++before->getIterator() : body.begin(), body.end()))
-      if (op.getNumOperands() > 0 && op.getNumResults() > 0) tape.push_back({&op});
+      if (op.getNumOperands() > 0 && op.getNumResults() > 0)
+        tape.push_back({.op = &op, .place = graph.placeOf(block)});
     const auto found = graph.regions().find(block);
     if (found == graph.regions().end()) continue;
     const auto [middle, last] = found->second.lastBlocks;
     tape.push_back({nullptr,
                     &found->second,
-                    {tapeOf(graph, block + 1, middle, nullptr), tapeOf(graph, middle + 1, last, nullptr)}});
+                    {tapeOf(graph, block + 1, middle, nullptr), tapeOf(graph, middle + 1, last, nullptr)},
+                    graph.placeOf(block)});
     block = last;
   }
   return tape;

@@ -20,6 +20,7 @@ struct Step {
   mlir::Operation* op = nullptr;
   const Region* region = nullptr;
   std::array<std::vector<Step>, 2> sides;
+  std::optional<Device> place;
 
   std::vector<mlir::Value> results() const;
   // What it reads from before it.

@@ -29,13 +29,16 @@ class Batcher {
   }
 
   Values run(const Tape& tape, const Values& results) {
+    const std::optional<Device> outside = graph_.place();
     for (const Step& step : tape) {
       if (llvm::none_of(step.operands(), [&](mlir::Value operand) { return varies(operand); })) continue;
+      graph_.moveTo(step.place);
       graph_.beginNode(nodeOf(step.results()[0].getDefiningOp()));
       const Values batched = step.op ? Values{batchOperation(step.op)} : batchRegion(step);
       for (const auto [result, batch] : llvm::zip(step.results(), batched))
         batches_[result] = reshape(batch, batchShape(result));
     }
+    graph_.moveTo(outside);
     Values wanted;
     for (const Value& result : results) wanted.push_back(all(result.mlir()));
     return wanted;

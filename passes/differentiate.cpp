@@ -55,14 +55,17 @@ class Differentiator {
   }
 
   void walk(const ir::Tape& tape, Gradients& gradients) {
+    const std::optional<Device> outside = graph_.place();
     for (const ir::Step& step : llvm::reverse(tape)) {
       Values weights;
       for (mlir::Value result : step.results()) weights.push_back(gradients.lookup(result));
       if (llvm::none_of(weights, [](Value weight) { return !!weight; })) continue;
       const std::string node = ir::nodeOf(step.results()[0].getDefiningOp());
+      graph_.moveTo(step.place);
       graph_.beginNode(node.starts_with("gradient of ") ? node : "gradient of " + node);
       step.op ? passOperation(step.op, weights[0], gradients) : passRegion(step, weights, gradients);
     }
+    graph_.moveTo(outside);
   }
 
   void passOperation(mlir::Operation* op, Value gradient, Gradients& gradients) {

@@ -7,7 +7,6 @@ namespace planish::passes {
 namespace {
 
 constexpr const char* kConstantAttribute = "constant";
-constexpr const char* kConstantInputsAttribute = "constant_inputs";
 // Bounds the time that one kernel takes to compile, and the depth of the emitters' recursion.
 constexpr int kMostFusedOperations = 128;
 constexpr size_t kMostRecomputations = 2;

@@ -83,6 +83,13 @@ void fuse(ir::Graph& graph);
 // A constant fusion runs while compiling.
 bool isConstantFusion(ir::FusionOp fusion);
 std::vector<ir::FusionOp> runTimeFusions(const ir::Graph& fused);
+inline constexpr const char* kConstantInputsAttribute = "constant_inputs";
 bool isConstantInput(ir::FusionOp fusion, size_t position);
+
+// After `fuse`, makes it safe for the outputs with ir::kOverwritesAttribute to have their inputs' memory. The
+// maps that compute one from another merge into a fusion with side results, which its body takes as its last
+// arguments. A fusion whose inputs may be overwritten while it runs gets this attribute.
+inline constexpr const char* kInPlaceAttribute = "in_place";
+void writeInPlace(ir::Graph& graph);
 
 }  // namespace planish::passes

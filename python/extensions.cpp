@@ -61,6 +61,12 @@ OperatorDefinition operatorDefinition(nb::handle given) {
   };
 }
 
+std::vector<ArrayType> arrayTypes(const nb::list& pairs) {
+  std::vector<ArrayType> types;
+  for (const nb::handle pair : pairs) types.push_back({toDType(pair[1]), convert<Extents>(pair[0])});
+  return types;
+}
+
 void bindCustom(nb::module_& module) {
   module.def(
       "_register_function",
@@ -75,10 +81,12 @@ void bindCustom(nb::module_& module) {
       },
       "name"_a, "definition"_a.none());
   module.def("_call_function", [](const std::string& name, nb::handle inputs, const nb::list& results) {
-    std::vector<ArrayType> types;
-    for (const nb::handle result : results)
-      types.push_back({toDType(result[1]), convert<Extents>(result[0])});
-    return callFunction(name, convert<Arrays>(inputs), types);
+    return callFunction(name, convert<Arrays>(inputs), arrayTypes(results));
+  });
+  module.def("_call_ptx", [](const std::string& code, const std::string& entry, nb::handle grid, int threads,
+                             int sharedBytes, nb::handle inputs, const nb::list& results) {
+    return callPtx({code, entry, convert<Extents>(grid), threads, sharedBytes}, convert<Arrays>(inputs),
+                   arrayTypes(results));
   });
   nb::class_<Model>(module, "_Model")
       .def(nb::init<std::filesystem::path>())

@@ -90,6 +90,19 @@ void bindTransforms(nb::module_& module) {
     return whileLoop([&](const Arrays& values) { return toArray(goesOn(values)); }, arrayFunction(body),
                      convert<Arrays>(initial));
   });
+  struct Placement {
+    Device device;
+    std::unique_ptr<OnDevice> scope;
+  };
+  nb::class_<Placement>(module, "on_device", "What is recorded in this `with` block runs on the device.")
+      .def("__init__",
+           [](Placement* self, const std::string& device) { new (self) Placement{Device::parse(device)}; })
+      .def("__enter__",
+           [](Placement& self) {
+             if (self.scope) fail("on_device: this one is in use already");
+             self.scope = std::make_unique<OnDevice>(self.device);
+           })
+      .def("__exit__", [](Placement& self, const nb::args& /*error*/) { self.scope.reset(); });
   module.def("_vjp", [](nb::handle function, nb::handle arguments) {
     const Linearization linear = vjp(arrayFunction(function), convert<Arrays>(arguments));
     const auto pullBack = [pullBack = linear.pullBack](nb::handle weights) {

@@ -78,6 +78,8 @@ void validateBlock(const ProgramT& program, const format::BlockT& block) {
     requireIndex("state", update.state(), program.states.size());
     requireSlots(program, {update.length()});
   }
+  requireIndex("site", block.site,
+               isLast || &block == program.blocks[0].get() ? 1 : program.places.size() + 1);
   if (isLast) return;
   if (block.call) validateCall(program, *block.call);
   for (const format::SizeRead& read : block.reads) {
@@ -138,6 +140,11 @@ void validate(const ProgramT& program, uint64_t weightBytes) {
       fail("a constant is misaligned or lies outside the weights");
   if (program.executables.empty()) fail("it has no target");
   for (const auto& executable : program.executables) validateExecutable(program, *executable);
+  for (const auto& place : program.places)
+    for (const auto& executable : place->executables) validateExecutable(program, *executable);
+  if (program.overwritten_count > std::min(program.inputs.size(), program.outputs.size()))
+    fail("it overwrites an input with an output, and lacks one of them");
+  if (!program.places.empty() && !program.states.empty()) fail("it keeps a state on several devices");
 }
 
 }  // namespace planish

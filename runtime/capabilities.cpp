@@ -91,7 +91,9 @@ std::optional<std::string> whyCannotExecuteOn(const std::filesystem::path& file,
                               ? std::make_shared<const Artifact>(std::move(mapped))
                               : compilerTables->compileModel(file, info);
     if (std::optional<std::string> reason = whyUnfit(*artifact, info)) return reason;
-    chooseExecutable(*artifact, device);
+    chooseExecutable(*artifact, artifact->program().executables, device);
+    for (const auto& place : artifact->program().places)
+      chooseExecutable(*artifact, place->executables, Device::parse(place->device));
     return std::nullopt;
   } catch (const Error& error) {
     return error.what();

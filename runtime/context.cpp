@@ -73,8 +73,7 @@ class Context::Impl::ResidentArguments {
 };
 
 Context::Impl::Impl(const Program::Impl& program, int threads)
-    : program_(program),
-      flow_(program.artifact, program.executable, *program.loaded, program.device, threads) {}
+    : program_(program), flow_(program.artifact, program.sites, threads) {}
 
 void Context::Impl::prepare(std::span<const TensorView> inputs, const StateInUse& state) {
   flow_.begin(inputs, state.get());
@@ -107,7 +106,7 @@ void Context::Impl::onChosenDevice(const Arguments& arguments, bool isTracked, c
   if (!program_.selector) return body(*this);
   flow_.begin(arguments.inputs, nullptr);
   Work work = flow_.work();
-  if (!flow_.hasOneBlock()) work.bytes += static_cast<double>(program_.weightBytes);
+  if (!flow_.hasOneBlock()) work.bytes += static_cast<double>(program_.sites[0].weightBytes);
   Device place;
   for (size_t index = 0; index < arguments.size(); ++index) {
     if (arguments[index].device.isHost())
@@ -115,7 +114,8 @@ void Context::Impl::onChosenDevice(const Arguments& arguments, bool isTracked, c
     else
       place = arguments[index].device;
   }
-  if (arguments.outputs.empty() && place.isHost()) work.hostBytes += static_cast<double>(outputBytes());
+  if (arguments.outputs.empty() && place.isHost() && flow_.hasOneBlock())
+    work.hostBytes += static_cast<double>(outputBytes());
 
   const Selector::Turn turn = program_.selector->choose(work, place);
   const double seconds =
@@ -125,7 +125,7 @@ void Context::Impl::onChosenDevice(const Arguments& arguments, bool isTracked, c
 
 int64_t Context::Impl::outputBytes() const {
   int64_t bytes = 0;
-  for (size_t index = 0; flow_.hasOneBlock() && index < program_.artifact.outputs().size(); ++index)
+  for (size_t index = 0; index < program_.artifact.outputs().size(); ++index)
     bytes += static_cast<int64_t>(
         TensorView{program_.artifact.outputs()[index].dtype, flow_.sizes().outputShapes()[index]}.bytes());
   return bytes;
@@ -133,8 +133,12 @@ int64_t Context::Impl::outputBytes() const {
 
 MemoryEstimate Context::Impl::estimateMemory(std::span<const TensorView> inputs) {
   flow_.begin(inputs, nullptr);
-  return {program_.weightBytes, flow_.workingBytes(0), outputBytes(),
-          flow_.hasOneBlock() && program_.artifact.program().states.empty()};
+  const auto [workingBytes, isComplete] = flow_.rehearse(inputs);
+  MemoryEstimate estimate{0, workingBytes, isComplete ? outputBytes() : 0,
+                          isComplete && program_.artifact.program().states.empty()};
+  for (const Site& site : program_.sites)
+    if (site.device == program_.device) estimate.weightBytes += site.weightBytes;
+  return estimate;
 }
 
 std::vector<Tensor> Context::Impl::run(std::span<const TensorView> inputs, State* state) {
@@ -169,9 +173,14 @@ void Context::Impl::checkDisjoint(const Arguments& arguments) const {
     return index < inputs ? toText("input '", artifact.inputs()[index].name, "'")
                           : toText("output '", artifact.outputs()[index - inputs].name, "'");
   };
+  const auto replaces = [&](size_t output, size_t input) {
+    return input < artifact.program().overwritten_count && output == inputs + input &&
+           arguments[output].data == arguments[input].data;
+  };
   for (size_t output = inputs; output < arguments.size(); ++output)
     for (size_t earlier = 0; earlier < output; ++earlier)
-      if (overlap(arguments[output], arguments[earlier])) fail(title(output), " overlaps ", title(earlier));
+      if (overlap(arguments[output], arguments[earlier]) && !replaces(output, earlier))
+        fail(title(output), " overlaps ", title(earlier));
 }
 
 void Context::Impl::runInto(const Arguments& arguments, State* state) {
@@ -264,9 +273,10 @@ std::vector<StepProfile> Context::Impl::profileHere(std::span<const TensorView> 
     if (visits++ > 0) return;
     const std::vector<double> seconds = runner.timeSteps(own, runs);
     const std::span<const int64_t> slots = flow_.sizes().slots();
-    for (const auto& step : program_.executable.routines[block]->steps) {
+    const format::ExecutableT& executable = flow_.siteOf(block).executable;
+    for (const auto& step : executable.routines[block]->steps) {
       if (isSkipped(*step, slots)) continue;
-      const format::KernelT& kernel = *program_.executable.kernels[step->kernel];
+      const format::KernelT& kernel = *executable.kernels[step->kernel];
       steps.push_back({step->label, kernel.symbol, kernel.description, seconds[steps.size()],
                        slots[step->flops], slots[step->bytes]});
     }

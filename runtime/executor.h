@@ -46,7 +46,7 @@ class Context::Impl {
   // Runs up to the last block.
   void prepare(std::span<const TensorView> inputs, const StateInUse& state);
   void execute(const Arguments& arguments, const StateInUse& state);
-  // 0 while their shapes are not known.
+  // Their shapes must be known.
   int64_t outputBytes() const;
   Device placeOfOutputs(std::span<const TensorView> inputs) const;
   std::vector<Tensor> allocateOutputs(Device device) const;
@@ -99,20 +99,14 @@ class Program::Impl : public std::enable_shared_from_this<Program::Impl> {
   const std::shared_ptr<const Artifact> sharedArtifact;
   const Artifact& artifact;
   const Device device;
-  const format::ExecutableT& executable;
-  const int64_t weightBytes;
-  std::unique_ptr<const LoadedExecutable> loaded;
+  const std::vector<Site> sites;
   Selection selection;
   // Only if each run chooses its device.
   std::unique_ptr<Selector> selector;
 
  private:
-  MemoryCharge weights_;
   ContextPool idle_;
 };
-
-// The first that the device can run. Fails with the reasons if there is none.
-const format::ExecutableT& chooseExecutable(const Artifact& artifact, Device device);
 
 void checkOptions(const LoadOptions& options);
 // `candidates` are for options that leave a choice of device, if the caller has them already.

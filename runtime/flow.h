@@ -6,7 +6,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/driver.h"
+#include "runtime/site.h"
 #include "runtime/sizes.h"
 #include "runtime/state.h"
 #include "runtime/time_model.h"
@@ -17,8 +17,7 @@ class Flow {
  public:
   // Is called after each block that has steps.
   using Observer = std::function<void(size_t block, Runner&, const Arguments&)>;
-  Flow(const Artifact& artifact, const format::ExecutableT& executable, const LoadedExecutable& loaded,
-       Device device, int threads);
+  Flow(const Artifact& artifact, std::span<const Site> sites, int threads);
   Flow(Flow&&) = delete;
   ~Flow();
 
@@ -37,27 +36,30 @@ class Flow {
 
   // Of the first block, after `begin`.
   Work work() const;
-  int64_t workingBytes(size_t block) const;
+  // After `begin`, goes through the blocks without running them. Gives the bytes that they need on the
+  // program's device, and whether it came to the end before data or a loop decided the way.
+  std::pair<int64_t, bool> rehearse(std::span<const TensorView> inputs);
 
   bool hasOneBlock() const { return runners_.size() == 1; }
   const Sizes& sizes() const { return sizes_; }
+  const Site& siteOf(size_t block) const { return sites_[program_.blocks[block]->site]; }
 
  private:
   void runBlock(size_t block, const Arguments& arguments, const Observer& observer);
   // Returns the block's own arguments, with its runner fitted to them.
   Arguments enter(size_t block, const Arguments& arguments);
   void fit(size_t block, const Arguments& own);
-  void check(uint32_t status) const;
-  TensorView viewOf(const format::Argument& argument, const Arguments& arguments);
+  void check(size_t block, uint32_t status) const;
+  TensorView viewOf(const format::Argument& argument, const Arguments& arguments, Device device);
+  const format::RoutineT& routineOf(size_t block) const { return *siteOf(block).executable.routines[block]; }
+  int64_t workingBytes(size_t block) const;
   bool isState(size_t variable) const { return variable < program_.states.size(); }
 
   const format::ProgramT& program_;
-  const format::ExecutableT& executable_;
-  Device device_;
-  Driver& driver_;
+  std::span<const Site> sites_;
   Sizes sizes_;
   State::Impl* state_ = nullptr;
-  size_t scratchCopies_;
+  int threads_;
   std::vector<MemoryCharge> charges_;
   std::vector<std::unique_ptr<Runner>> runners_;
   bool isStarted_ = false;
@@ -65,6 +67,8 @@ class Flow {
   std::vector<std::optional<std::vector<int64_t>>> fitted_;
   std::vector<Variable> variables_;
   std::vector<TensorView> views_;
+  // On the host, for those of a block's arguments that lie on another GPU than its own.
+  std::vector<Storage> fetched_;
 };
 
 }  // namespace planish

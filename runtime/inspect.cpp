@@ -18,12 +18,23 @@ TargetInfo describe(const format::ExecutableT& executable) {
   return target;
 }
 
+// Each with the device that it is placed on, if any.
+std::vector<std::pair<const format::ExecutableT*, std::string>> executablesOf(
+    const format::ProgramT& program) {
+  std::vector<std::pair<const format::ExecutableT*, std::string>> all;
+  for (const auto& executable : program.executables) all.emplace_back(executable.get(), "");
+  for (const auto& place : program.places)
+    for (const auto& executable : place->executables) all.emplace_back(executable.get(), place->device);
+  return all;
+}
+
 }  // namespace
 
 ArtifactInfo inspect(const std::filesystem::path& artifact) {
   const Artifact opened{MappedFile(artifact)};
   ArtifactInfo info{.inputs = opened.inputs(), .outputs = opened.outputs()};
-  for (const auto& executable : opened.program().executables) info.targets.push_back(describe(*executable));
+  for (const auto& [executable, place] : executablesOf(opened.program()))
+    info.targets.emplace_back(describe(*executable)).name += place.empty() ? "" : " placed on " + place;
   for (const format::Constant& constant : opened.program().constants)
     info.weightBytes += static_cast<int64_t>(constant.bytes());
   return info;
@@ -35,7 +46,7 @@ std::vector<PlannedMemory> plannedMemory(const std::filesystem::path& artifact,
   Sizes sizes(opened);
   sizes.bind(viewsOfShapes(opened.inputs(), inputShapes));
   std::vector<PlannedMemory> plans;
-  for (const auto& executable : opened.program().executables)
+  for (const auto& [executable, place] : executablesOf(opened.program()))
     plans.push_back({sizes.slots()[executable->routines[0]->arena_bytes],
                      sizes.slots()[executable->routines[0]->scratch_bytes]});
   return plans;

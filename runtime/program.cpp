@@ -6,8 +6,6 @@
 #include "planish/text.h"
 #include "runtime/artifact_layout.h"
 #include "runtime/executor.h"
-#include "runtime/launch_plan.h"
-#include "runtime/log.h"
 
 namespace planish {
 namespace {
@@ -18,26 +16,7 @@ Device defaultDevice(const Artifact& artifact) {
   return {static_cast<DeviceKind>(artifact.program().executables.front()->device)};
 }
 
-int64_t weightBytesOf(const Artifact& artifact, const format::ExecutableT& executable) {
-  int64_t bytes = 0;
-  for (const uint32_t index : usedConstants(executable))
-    bytes += static_cast<int64_t>(artifact.program().constants[index].bytes());
-  return bytes;
-}
-
 }  // namespace
-
-const format::ExecutableT& chooseExecutable(const Artifact& artifact, Device device) {
-  const Driver& driver = driverFor(device);
-  std::string reasons;
-  for (const auto& executable : artifact.program().executables) {
-    const std::optional<std::string> reason = driver.whyCannotRun(*executable);
-    if (!reason) return *executable;
-    reasons += toText("Its target '", executable->target, "' ", *reason, ". ");
-  }
-  fail("cannot run '", artifact.file().name(), "' on ", device.name(), ". ", reasons,
-       "Choose another device, or compile the model for this one");
-}
 
 std::string TensorSpec::typeText() const { return toText(dtype, " [", joined(axisNames), "]"); }
 
@@ -45,14 +24,8 @@ Program::Impl::Impl(std::shared_ptr<const Artifact> artifact, Device device, con
     : sharedArtifact(std::move(artifact)),
       artifact(*sharedArtifact),
       device(device),
-      executable(chooseExecutable(*sharedArtifact, device)),
-      weightBytes(weightBytesOf(*sharedArtifact, executable)),
-      selection{device, options.device ? "it was asked for" : "it is the default", {{device}}},
-      weights_(device) {
-  log(LogLevel::info, "loading target ", executable.target, " on ", device);
-  weights_.growTo(weightBytes,
-                  [&] { loaded = driverFor(device).load(*sharedArtifact, executable, options); });
-}
+      sites(loadSites(*sharedArtifact, device, options)),
+      selection{device, options.device ? "it was asked for" : "it is the default", {{device}}} {}
 
 std::unique_ptr<Context::Impl, Program::Impl::GiveBack> Program::Impl::borrowContext() {
   Context::Impl* context = idle_.take();
@@ -66,7 +39,7 @@ Selection Program::selection() const {
   return impl_->selector ? impl_->selector->report() : impl_->selection;
 }
 const std::string& Program::target() const {
-  return (impl_->selector ? impl_->selector->latest() : *impl_).executable.target;
+  return (impl_->selector ? impl_->selector->latest() : *impl_).sites[0].executable.target;
 }
 
 std::vector<TensorView> Program::order(const Feeds& feeds) const {

@@ -13,14 +13,17 @@ namespace planish {
 struct Storage {
   std::shared_ptr<void> memory;
   size_t bytes = 0;
+  Device device;
 
-  // Makes room for `wanted` bytes, of which the first `kept` stay as they are.
-  void reserve(Device device, size_t kept, size_t wanted) {
-    if (memory && wanted <= bytes) return;
+  // Makes room on `place` for `wanted` bytes, of which the first `kept` stay as they are.
+  void reserve(Device place, size_t kept, size_t wanted) {
+    if (memory && wanted <= bytes && place == device) return;
     // A kernel that clamps a bad index into an empty tensor still reads one element.
-    Storage larger{allocateOn(device, wanted + kBufferAlignment), wanted};
-    if (const size_t count = std::min(kept, bytes); count > 0)
-      driverFor(device).copy(larger.memory.get(), memory.get(), count);
+    Storage larger{allocateOn(place, wanted + kBufferAlignment), wanted, place};
+    if (const size_t count = std::min(kept, bytes); count > 0) {
+      const Tensor start = Tensor::wrap(DType::u8, {static_cast<int64_t>(count)}, memory.get(), device);
+      driverFor(place).copy(larger.memory.get(), start.to(place).data(), count);
+    }
     *this = std::move(larger);
   }
 };

@@ -1,9 +1,11 @@
 #include "compiler/recording/recording.h"
 
+#include "compiler/places.h"
 #include "ir/known_elements.h"
 #include "passes/transforms.h"
 #include "planish/cancel.h"
 #include "planish/text.h"
+#include "runtime/backends.h"
 
 namespace planish {
 namespace {
@@ -31,6 +33,9 @@ std::string exitText(const ir::BlockExit& exit) {
     const std::span tensors(exit.call->tensors);
     text = toText("call '", exit.call->name, "' (", joined(tensors.first(exit.call->inputCount), described),
                   ") -> ", joined(tensors.subspan(exit.call->inputCount), described), "\n");
+    if (const auto& ptx = exit.call->ptx)
+      text += toText("with ", ir::str(ptx->grid), " blocks of ", ptx->threads, " threads and ",
+                     ptx->sharedBytes, " shared bytes, in\n", ptx->code, "\n");
   }
   for (const ir::SizeRead& read : exit.reads)
     text += toText("read ", read.count, " sizes from variable ", read.variable, " into s", read.firstSymbol,
@@ -119,12 +124,27 @@ void Recording::Impl::recordOnce(const JitBody& body, std::span<const JitArgumen
   recorded_ = SizePattern(entries);
   graph_->setExampleSizes(exampleSizes);
 
-  const auto [results, resultNames, label] = body.function(arguments);
+  const auto [results, resultNames, label, overwritten] = body.function(arguments);
   label_ = label;
   if (results.empty()) fail("a function must give at least one array");
+  graph_->moveTo(std::nullopt);
   graph_->beginNode("");
   for (const auto& [name, result] : llvm::zip(namesFor(resultNames, results.size(), "y"), results))
     graph_->addOutput(name, recorder(result));
+  if (overwritten > std::min(arguments.size(), results.size()))
+    fail(overwritten, " results cannot overwrite arguments: there are ", results.size(), " and ",
+         arguments.size());
+  for (ir::OutputOp output : graph_->body().getOps<ir::OutputOp>()) {
+    const size_t position = output.getPosition();
+    if (position >= overwritten || output->hasAttr(ir::kVariableAttribute)) continue;
+    const ir::Value before = recorder(arguments[position]);
+    const ir::Value after = recorder(results[position]);
+    const std::string what =
+        toText(results[position].typeText(), " cannot overwrite ", arguments[position].typeText());
+    if (before.dtype() != after.dtype() || arguments[position].isWeak()) fail(what);
+    graph_->requireEqual(product(before.shape()), product(after.shape()), what);
+    output->setAttr(ir::kOverwritesAttribute, graph_->builder().getUnitAttr());
+  }
   finish(recorder.guards());
 }
 
@@ -206,6 +226,8 @@ Source Recording::Impl::source(const ir::Shape& symbols, const AxisSizes& sizes)
     const std::scoped_lock lock(mutex_);
     key.add(ir::str(symbols) + shapeText(expected));
     key.add(text());
+    for (const Device place : placesOf(blocks_))
+      if (!whyAbsent(place)) key.add(CacheKey({.targets = targetsForPlace(place, {})}).text());
     for (const ir::Block& block : blocks_) {
       key.add(printed(*block.graph, true));
       for (const ir::SizeCheck& check : block.graph->checks())
@@ -240,7 +262,8 @@ std::string Recording::Impl::text() const {
   for (const ir::Port& port : graph_->inputs())
     text += toText("input ", port.name, ": ", port.dtype, " ", ir::str(port.shape), "\n");
   for (const auto [number, block] : llvm::enumerate(blocks_)) {
-    if (blocks_.size() > 1) text += toText("block ", number, "\n");
+    const std::optional<Device> place = block.graph->place();
+    if (blocks_.size() > 1) text += toText("block ", number, place ? " on " + place->name() : "", "\n");
     text += printed(*block.graph, false);
     if (number + 1 < blocks_.size()) text += exitText(block.exit);
   }

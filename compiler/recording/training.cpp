@@ -1,5 +1,4 @@
-// Holds a training's state on its device. A step writes a second copy, which then takes the first one's
-// place.
+// Holds a training's state on its device. A step overwrites it, once nothing more can fail.
 #include "planish/training.h"
 
 #include <algorithm>
@@ -27,7 +26,6 @@ class Trainer::Impl {
     for (auto& [name, tensor] : state) {
       if (!names.insert(name).second) fail("two tensors are named '", name, "'");
       tensor = tensor.device() == device ? Tensor::copyOf(tensor.view()) : tensor.to(device);
-      spare_.emplace_back(tensor.dtype(), tensor.shape(), device);
     }
   }
 
@@ -45,7 +43,8 @@ class Trainer::Impl {
     std::ranges::transform(arguments_, inputs.begin(), &JitArgument::view);
     const auto record = [&](const Arrays& x) {
       const auto end = x.begin() + std::ssize(state);
-      return JitResults{step_.record(loss, {x.begin(), end}, *end, {end + 1, x.end()})};
+      return JitResults{.arrays = step_.record(loss, {x.begin(), end}, *end, {end + 1, x.end()}),
+                        .overwritten = state.size()};
     };
     const auto entry = cache_.find(arguments_);
     return entry ? entry : cache_.findOrCompile(arguments_, {record});
@@ -57,12 +56,10 @@ class Trainer::Impl {
       if (contexts_.size() == kKeptContexts) contexts_.pop_front();
       context = contexts_.emplace(contexts_.end(), entry, Context(entry->program));
     }
-    outputs_.resize(spare_.size());
-    std::ranges::transform(spare_, outputs_.begin(), &Tensor::view);
+    outputs_.assign(inputs.begin(), inputs.begin() + std::ssize(state));
     const Tensor loss(state[0].second.dtype(), {});
     outputs_.push_back(loss.view());
     context->second.run(inputs, outputs_);
-    for (size_t index = 0; index < state.size(); ++index) std::swap(state[index].second, spare_[index]);
     return loss.dtype() == DType::f64 ? loss.elements<double>()[0] : loss.elements<float>()[0];
   }
 
@@ -77,7 +74,6 @@ class Trainer::Impl {
 
   TrainingStep step_;
   JitCache cache_;
-  std::vector<Tensor> spare_;
   float narrowRate_ = 0;
   std::vector<JitArgument> arguments_;
   std::vector<TensorView> outputs_;
@@ -112,7 +108,8 @@ int64_t Trainer::estimateMemory(const Loss& loss, std::span<const JitArgument> b
   const Program step = program(loss, batch);
   std::vector<Shape> shapes;
   for (const TensorView& input : impl_->inputs) shapes.emplace_back(input.shape.begin(), input.shape.end());
-  int64_t bytes = step.estimateMemory(shapes).totalBytes();
+  const MemoryEstimate estimate = step.estimateMemory(shapes);
+  int64_t bytes = estimate.weightBytes + estimate.workingBytes;
   for (const auto& [name, tensor] : impl_->state) bytes += static_cast<int64_t>(tensor.bytes());
   return bytes;
 }

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "compiler/recording/recorder.h"
 #include "planish/distributed.h"
 #include "planish/operations.h"
 #include "planish/transforms.h"
@@ -81,22 +82,26 @@ void TrainingStep::addOptimizerState(NamedTensors& state) const {
 }
 
 Arrays TrainingStep::updated(const Array& parameter, Array gradient, const Arrays& moments, const Array& rate,
-                             const Array& step) const {
+                             const Array& step, const std::optional<Array>& isKept) const {
   const Optimizer& o = optimizer_;
   const auto typed = [&](const Array& scalar) { return astype(scalar, parameter.dtype()); };
   const bool decaysWeights = o.kind == Optimizer::Kind::adamw;
   if (o.weightDecay != 0 && !decaysWeights) gradient = gradient + o.weightDecay * parameter;
-  if (moments.empty()) return {parameter - typed(rate) * gradient};
+  // The parameter follows from the moments as they are stored, so that one kernel computes them all.
+  const auto kept = [&](const Array& after, const Array& before) {
+    return isKept ? where(*isKept, after, before) : after;
+  };
+  if (moments.empty()) return {kept(parameter - typed(rate) * gradient, parameter)};
   if (o.kind == Optimizer::Kind::sgd) {
-    const Array velocity = o.momentum * moments[0] + gradient;
-    return {parameter - typed(rate) * velocity, velocity};
+    const Array velocity = kept(o.momentum * moments[0] + gradient, moments[0]);
+    return {kept(parameter - typed(rate) * velocity, parameter), velocity};
   }
   const auto correction = [&](double beta) { return -expm1(astype(step, rate.dtype()) * std::log(beta)); };
-  const Array first = o.beta1 * moments[0] + (1 - o.beta1) * gradient;
-  const Array second = o.beta2 * moments[1] + (1 - o.beta2) * square(gradient);
+  const Array first = kept(o.beta1 * moments[0] + (1 - o.beta1) * gradient, moments[0]);
+  const Array second = kept(o.beta2 * moments[1] + (1 - o.beta2) * square(gradient), moments[1]);
   const Array decayed = decaysWeights ? parameter * typed(1 - rate * o.weightDecay) : parameter;
   const Array spread = sqrt(second) * typed(rsqrt(correction(o.beta2))) + o.epsilon;
-  return {decayed - typed(rate / correction(o.beta1)) * first / spread, first, second};
+  return {kept(decayed - typed(rate / correction(o.beta1)) * first / spread, parameter), first, second};
 }
 
 Arrays TrainingStep::record(const Trainer::Loss& loss, const Arrays& state, const Array& rate,
@@ -121,25 +126,30 @@ Arrays TrainingStep::record(const Trainer::Loss& loss, const Arrays& state, cons
   }
   results.push_back(astype(given[0], rate.dtype()));
   if (isDistributed_) results = averagedOverProcesses(results);
+  // The host sees any fault here, before the state is touched.
+  Recorder::current().graph().endBlock();
 
   const size_t firstMoment = parameters_ + buffers_;
   const size_t steps = firstMoment + parameters_ * momentCount();
   Arrays next = state;
   next[steps] = state[steps] + 1;
   std::ranges::copy(part(results, parameters_, buffers_), next.begin() + static_cast<ptrdiff_t>(parameters_));
-  Array isFinite = true;
+  std::optional<Array> isFinite;
+  for (size_t index = 0; mixedPrecision_ && index < parameters_; ++index)
+    isFinite = isFinite.value_or(true) & all(elementwise("isfinite", {results[index]}));
   for (size_t index = 0; index < parameters_; ++index) {
     const size_t moments = firstMoment + index * momentCount();
-    const Arrays after =
-        updated(state[index], results[index] / scale, part(state, moments, momentCount()), rate, next[steps]);
+    const Arrays after = updated(state[index], mixedPrecision_ ? results[index] / scale : results[index],
+                                 part(state, moments, momentCount()), rate, next[steps], isFinite);
     next[index] = after[0];
     std::copy(after.begin() + 1, after.end(), next.begin() + static_cast<ptrdiff_t>(moments));
-    if (mixedPrecision_) isFinite = isFinite & all(elementwise("isfinite", {results[index]}));
   }
-  if (mixedPrecision_) {
-    for (size_t index = 0; index <= steps; ++index) next[index] = where(isFinite, next[index], state[index]);
-    next[steps + 1] = where(isFinite, (state[steps + 1] + 1) % kStepsBeforeGrowth, 0);
-    next.back() = where(isFinite, where(next[steps + 1] == 0, scale * 2, scale), scale / 2);
+  if (isFinite) {
+    for (size_t index = parameters_; index < firstMoment; ++index)
+      next[index] = where(*isFinite, next[index], state[index]);
+    next[steps] = where(*isFinite, next[steps], state[steps]);
+    next[steps + 1] = where(*isFinite, (state[steps + 1] + 1) % kStepsBeforeGrowth, 0);
+    next.back() = where(*isFinite, where(next[steps + 1] == 0, scale * 2, scale), scale / 2);
   }
   next.push_back(results.back());
   return next;

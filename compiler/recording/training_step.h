@@ -18,7 +18,7 @@ class TrainingStep {
   size_t momentCount() const;
   // The parameter, then its moments.
   Arrays updated(const Array& parameter, Array gradient, const Arrays& moments, const Array& rate,
-                 const Array& step) const;
+                 const Array& step, const std::optional<Array>& isKept) const;
 
   size_t parameters_;
   size_t buffers_;

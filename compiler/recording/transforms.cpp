@@ -115,6 +115,17 @@ Arrays whileLoop(const std::function<Array(const Arrays&)>& goesOn, const ArrayF
   return withWeaknessOf(recorder, last, start);
 }
 
+OnDevice::OnDevice(Device device) : recorder_(Recorder::begin("on_device").id()) {
+  ir::Graph& graph = Recorder::current().graph();
+  if (device.kind == DeviceKind::automatic) graph.fail("it takes one device, which auto is not");
+  outside_ = graph.place();
+  graph.moveTo(device);
+}
+
+OnDevice::~OnDevice() {
+  if (isRecording() && Recorder::current().id() == recorder_) Recorder::current().graph().moveTo(outside_);
+}
+
 Linearization vjp(const ArrayFunction& function, const Arrays& arguments) {
   const Recorder& recorder = Recorder::begin("grad");
   Values sources;

@@ -25,6 +25,9 @@ struct JitResults {
   std::vector<std::string> names;
   // For the caller's own use, such as to remember how the arrays were nested.
   int64_t label = 0;
+  // Each of this many first arrays is the next value of the argument of the same number, and a Context may be
+  // given that argument's memory for it. A run that fails may then have changed it.
+  size_t overwritten = 0;
 };
 
 // What to record. If the function fails while sizes are symbolic, it is called again with them fixed.

@@ -116,8 +116,8 @@ class PLANISH_EXPORT Context {
   const std::vector<Shape>& outputShapes(std::span<const TensorView> inputs, State* state = nullptr);
 
   std::vector<Tensor> run(std::span<const TensorView> inputs, State* state = nullptr);
-  // Writes to the caller's outputs, which overlap neither each other nor an input. Allocates nothing when
-  // warm.
+  // Writes to the caller's outputs, which overlap neither each other nor an input, unless they were recorded
+  // to overwrite one. Allocates nothing when warm.
   void run(std::span<const TensorView> inputs, std::span<const TensorView> outputs, State* state = nullptr);
 
   // Like that `run`, but behind the work on `stream`: a CUstream for CUDA, and otherwise null. It returns at

@@ -16,6 +16,19 @@ PLANISH_EXPORT Arrays cond(const Array& condition, const std::function<Arrays()>
 PLANISH_EXPORT Arrays whileLoop(const std::function<Array(const Arrays&)>& goesOn, const ArrayFunction& body,
                                 const Arrays& initial);
 
+// What is recorded while it lives runs on `device`, wherever the rest of the function does, and so do its
+// gradient and its batched form. Values are copied between the devices as need be.
+class PLANISH_EXPORT OnDevice {
+ public:
+  explicit OnDevice(Device device);
+  OnDevice(OnDevice&&) = delete;
+  ~OnDevice();
+
+ private:
+  uint64_t recorder_;
+  std::optional<Device> outside_;
+};
+
 struct Linearization {
   Arrays results;
   // From a weight for each result, or none for zeros, to the gradients of their weighted sum by the

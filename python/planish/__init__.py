@@ -4,7 +4,7 @@
 from . import _array_methods
 from ._arrays import tensor
 from ._devices import Device, can_execute_on
-from ._extensions import Model, call_function, register_function
+from ._extensions import Model, call_function, call_ptx, register_function
 from ._jit import Jitted, Recording, jit
 from ._native import (
     Cancellation,

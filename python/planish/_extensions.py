@@ -31,6 +31,19 @@ def call_function(name: str, *inputs: Any, results: Sequence[ArrayType]) -> list
     return _recording._call_function(name, inputs, list(results))
 
 
+def call_ptx(
+    code: str,
+    entry: str,
+    *inputs: Any,
+    results: Sequence[ArrayType],
+    grid: Any,
+    threads: int = 256,
+    shared_bytes: int = 0,
+) -> list[_recording.Array]:
+    """Records a launch of a PTX entry, whose parameters are the inputs' addresses and then the results'."""
+    return _recording._call_ptx(code, entry, grid, threads, shared_bytes, inputs, list(results))
+
+
 class Model:
     """An ONNX model that recorded functions can call, batch and differentiate."""
 

@@ -66,6 +66,17 @@ void Elements::write(const Coordinates& at, Val value) {
                 lanes_);
 }
 
+void Elements::writeSideResults(const Coordinates& at) {
+  mlir::Block& body = kernel_.fusion().body();
+  const mlir::ValueRange results = body.getTerminator()->getOperands().drop_front();
+  const auto values = llvm::map_to_vector(results, [&](mlir::Value result) { return read(result, at); });
+  for (const auto [buffer, value] : llvm::zip(body.getArguments().take_back(results.size()), values)) {
+    const ir::TensorType type = ir::typeOf(buffer);
+    kernel_.store(kernel_.input(buffer), type.layout().offset(at, type.shape()),
+                  toStorage(value, type.storage()), lanes_);
+  }
+}
+
 void Elements::finish(const Coordinates& at, Val heroValue) {
   const Fusion& fusion = kernel_.fusion();
   provide(fusion.hero()->getResult(0), heroValue);

@@ -20,6 +20,8 @@ class Elements {
   Val read(mlir::Value tensor, const Coordinates& at);
   // Stores an element of the fusion's result.
   void write(const Coordinates& at, Val value);
+  // Likewise for a map's side results. They may overwrite inputs, so the result must have been read.
+  void writeSideResults(const Coordinates& at);
   // Takes the hero's element `at` through the rest of the fusion and stores it.
   void finish(const Coordinates& at, Val heroValue);
 

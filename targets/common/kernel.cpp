@@ -45,9 +45,10 @@ void Kernel::begin(const Arguments& arguments) {
     return Pointer(arguments.buffers[buffers_.size()], storageType(ir::typeOf(tensor).storage()),
                    arguments.bufferAlignment);
   };
+  const bool areSettled = arguments.inputsAreSettled && !fusion_.op()->hasAttr(passes::kInPlaceAttribute);
   for (mlir::Value root : fusion_.body().getArguments()) {
     const Pointer pointer = pointerTo(root);
-    buffers_.push_back(arguments.inputsAreSettled || fusion_.isConstant(root) ? pointer.readOnly() : pointer);
+    buffers_.push_back(areSettled || fusion_.isConstant(root) ? pointer.readOnly() : pointer);
   }
   buffers_.push_back(pointerTo(fusion_.result()));
   sizes_ = Pointer(arguments.sizes, integerType(64), 8).readOnly();

@@ -28,7 +28,9 @@ std::string emitMap(Task& task) {
     Elements elements(task, some);
     const auto read = [&](Elements& from) { return from.read(result, at); };
     const auto zero = [&](Elements&) { return identityOf(task, ir::Reduction::sum, type.dtype()); };
-    elements.write(at, elements.choose(withinShape(at), read, zero));
+    const Val value = elements.choose(withinShape(at), read, zero);
+    elements.writeSideResults(at);
+    elements.write(at, value);
   });
   return "map " + ir::str(sweep.shape);
 }

@@ -35,6 +35,7 @@ void emitMap(BlockKernel& kernel, const Expr& vectors, int width) {
     kernel.awaitInputs();
     Val value = elements.read(result, at);
     if (!guards.empty()) value = select(kernel.allHold(guards, lanes), value, 0);
+    elements.writeSideResults(at);
     kernel.store(kernel.output(), position, codegen::toStorage(value, type.storage()), lanes);
   });
 }

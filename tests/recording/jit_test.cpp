@@ -70,6 +70,32 @@ TEST(Jit, WritesIntoTheCallersMemory) {
               ThrowsMessage<Error>(HasSubstr("got float32 [3]")));
 }
 
+TEST(Jit, OverwritesArgumentsThatItWasToldTo) {
+  const Tensor a = floats({3}, {1, 2, 3});
+  const Tensor b = floats({3}, {10, 20, 30});
+  const std::array views{a.view(), b.view()};
+  const auto function = [](const Arrays& x) {
+    return JitResults{.arrays = {x[1] + 1, flip(x[0], {{0}}) + x[1]}, .overwritten = 2};
+  };
+  Context context(record({function}, std::array{JitArgument{views[0]}, JitArgument{views[1]}})
+                      .compile({.cache = {.enabled = false}}));
+  context.run(views, views);
+  EXPECT_THAT(a.elements<float>(), ElementsAre(11, 21, 31));
+  EXPECT_THAT(b.elements<float>(), ElementsAre(13, 22, 31));
+  EXPECT_THAT([&] { context.run(views, std::array{views[1], views[0]}); },
+              ThrowsMessage<Error>(HasSubstr("overlaps")));
+}
+
+TEST(Jit, PlacesAPartOnADevice) {
+  const auto f = uncached([](const Array& x) {
+    const Array doubled = x * 2;
+    const OnDevice placed(devices().back().device);
+    return doubled + x;
+  });
+  EXPECT_THAT(f(floats({2}, {1, 2})).elements<float>(), ElementsAre(3, 6));
+  EXPECT_THAT(f.record(floats({2}, {1, 2})).text(), HasSubstr("block 1 on "));
+}
+
 TEST(Jit, NamesAMisuse) {
   const auto f = uncached([](const Array& a, const Array& b) { return matmul(a, b); });
   EXPECT_THAT([&] { f(floats({2}, {1, 2}), floats({1}, {1})); },

@@ -106,6 +106,39 @@ def test_memory_is_estimated_beforehand():
     assert pl.memory_use("cpu").used_bytes - before == pytest.approx(estimate, 0.01)
 
 
+@pytest.mark.parametrize("mixed_precision", [None, "float16"])
+def test_one_kernel_updates_a_parameter_and_its_moments_in_place(device, mixed_precision):
+    start, x = random(300, 300), random(300, 300)
+    before = pl.memory_use(device).used_bytes
+    optimizer = pl.Adam(weight_decay=0.1)
+    trainer = pl.Trainer(
+        lambda w, x: pl.sin(w * x).mean(), start, optimizer, device, mixed_precision=mixed_precision
+    )
+    resident = pl.tensor(x, device)
+    trainer.step(resident)
+    # The parameter, two moments, its gradient, the batch, and room for what the loss stores.
+    assert pl.memory_use(device).used_bytes - before < 6.5 * start.nbytes
+    program = trainer.program(resident)
+    feeds = zip(
+        (spec.name for spec in program.inputs), [*trainer.state().values(), np.float32(0), x], strict=True
+    )
+    assert sum(step["bytes"] >= 4 * start.nbytes for step in program.profile(dict(feeds), 1)) == 1
+
+
+def test_updates_that_read_other_parts_of_the_state(device):
+    """Each gradient here is a view of the other parameter, and the buffers trade places."""
+
+    def loss(w, buffers):
+        return (w[0] * w[1].T).sum(), [buffers[1][::-1], buffers[0] + w[0], buffers[2].T]
+
+    a, b, *buffers = (random(70, 70) for _ in range(5))
+    trainer = pl.Trainer(loss, [a, b], pl.SGD(0.5), device, buffers=buffers)
+    for _ in range(3):
+        trainer.step()
+        a, b, buffers = a - b.T / 2, b - a.T / 2, loss([a, b], buffers)[1]
+    assert_same([trainer.parameters, trainer.buffers], [[a, b], buffers])
+
+
 @pytest.mark.parametrize(
     ("parameters", "optimizer", "message"),
     [

@@ -1,6 +1,7 @@
 """The programs in examples/, and the code in the manual."""
 
 import re
+import shutil
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ EXPECTED = "7.5\n0\n16.5\n2\n"
 def folder(tmp_path_factory, pytestconfig):
     """Holds what the Python example leaves behind."""
     folder = tmp_path_factory.mktemp("examples")
+    shutil.copy(pytestconfig.rootpath / "examples/pair_sums.ptx", folder)
     with (folder / "printed").open("w") as printed:
         subprocess.check_call(
             [sys.executable, pytestconfig.rootpath / "examples/quickstart.py"], cwd=folder, stdout=printed
