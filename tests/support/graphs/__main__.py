@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+import traceback
 from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -17,11 +18,15 @@ from graphs.subject import Subject
 
 def work(options, seeds, deadline):
     done = failed = 0
-    with Subject(options.device, targets=options.target, threads=2) as subject:
+    with Subject(options.device, min(300, options.seconds / 2), targets=options.target, threads=2) as subject:
         for seed in seeds:
             if time.time() > deadline:
                 break
-            if report := check(subject, seed, deadline, options.save):
+            try:
+                report = check(subject, seed, deadline, options.save)
+            except Exception:  # A fault of the generator must not cost the other graphs.
+                report = f"seed {seed}: not judged: {traceback.format_exc(-2)}"
+            if report:
                 print(f"{report}\n", flush=True)
                 failed += 1
             done += 1

@@ -98,6 +98,7 @@ CORRECTIONS = {
     "MaxPool": max_pool,
     "Mish": lambda x: [x * np.tanh(np.logaddexp(x, 0))],
     "Pad": pad,
+    "PRelu": lambda x, slope: [np.where(x < 0, x * slope, x)],
     "ScatterElements": scatter_elements,
     "Softplus": lambda x: [np.logaddexp(x, 0)],
 }

@@ -264,10 +264,11 @@ class Grower:
         except Exception as error:
             raise Undefined from error
         reads_exact = all(self.known[name].is_exact for name in names_read_by(node))
+        involved = [self.dtypes[name] for name in [*names_read_by(node), *node.output]]
         results = []
         for name in node.output:
             y = self.define(name, [evaluation.values[name] for evaluation in self.evaluations])
-            y.is_exact = reads_exact and (node.op_type in EXACT or not is_float(y.dtype))
+            y.is_exact = reads_exact and (node.op_type in EXACT or not any(map(is_float, involved)))
             if not name.startswith("list"):
                 require(y.always(lambda x: x.ndim == y.rank <= 6 and x.size <= MOST_ELEMENTS))  # noqa: B023
             results.append(y)

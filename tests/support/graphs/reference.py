@@ -148,10 +148,7 @@ def mismatch(case, feeds, outputs):
         wrong = {name: places for name, places in wrong.items() if places.any()}
         if not wrong:
             return None
-        try:
-            noisy = evaluate(case, feeds, rng)
-        except Undefined:
-            return None
+        noisy = evaluate(case, feeds, rng)
         for name in wrong:
             y, exact, other = actual[name], expected[name], noisy[name]
             excused = differs(other, exact)

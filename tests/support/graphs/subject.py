@@ -6,8 +6,6 @@ import tempfile
 
 import planish
 
-MOST_SECONDS = 300
-
 
 def serve(connection, device, options):
     while request := connection.recv():
@@ -23,8 +21,8 @@ def serve(connection, device, options):
 
 
 class Subject:
-    def __init__(self, device, **options):
-        self.arguments, self.process = (device, options), None
+    def __init__(self, device, patience=300, **options):
+        self.arguments, self.patience, self.process = (device, options), patience, None
 
     def __enter__(self):
         return self
@@ -45,9 +43,9 @@ class Subject:
             theirs.close()
         self.connection.send((case.model().SerializeToString(), case.runs, environment))
         try:
-            if self.connection.poll(MOST_SECONDS):
+            if self.connection.poll(self.patience):
                 return self.connection.recv()
-            problem = f"hung: for {MOST_SECONDS} s"
+            problem = f"hung: for {self.patience} s"
         except (EOFError, ConnectionError):
             self.process.join()
             problem = f"crashed: with status {self.process.exitcode}"
