@@ -19,10 +19,15 @@ from . import (
     hub,
     inductor,
     learning,
+    memory,
     quantized,
     scale,
     selection,
+    serving,
     sharing,
+    summary,
+    tiny,
+    untuned,
 )
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
@@ -52,9 +57,10 @@ def make_parser() -> ArgumentParser:
         command = commands.add_parser(
             name, help=about, description=about, formatter_class=ArgumentDefaultsHelpFormatter
         )
-        command.set_defaults(main=module.main)
+        command.set_defaults(main=module.main, scores=[])
         choices = MODELS if batches else models
-        command.add_argument("--models", nargs="+", choices=choices, default=models, help="which models")
+        if models:
+            command.add_argument("--models", nargs="+", choices=choices, default=models, help="which models")
         command.add_argument(
             "--folder", type=Path, default=Path(".cache/models"), help="where models are kept"
         )
@@ -95,10 +101,24 @@ def make_parser() -> ArgumentParser:
     narrow.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
     narrow.set_defaults(device="cpu", rounds=3, runs=20)
 
-    real = add_command(hub, list(hub.MODELS))
-    real.add_argument("--threads", type=positive, default=cores(), help="for both engines")
-    real.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
-    real.set_defaults(device="cpu", rounds=3, runs=5)
+    for command in (add_command(hub, list(hub.MODELS)), add_command(untuned, list(untuned.MODELS))):
+        command.add_argument("--threads", type=positive, default=cores(), help="for both engines")
+        command.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
+        command.set_defaults(device="cpu", rounds=3, runs=5)
+
+    add_command(tiny, list(tiny.MODELS))
+    served = add_command(serving, ["minilm"])
+    served.add_argument("--peers", nargs="+", choices=ONNX_PEERS, default=installed, help="which engines")
+    served.add_argument("--callers", type=positive, default=16, help="threads that call at once")
+    served.add_argument("--seconds", type=positive, default=3, help="the length of a turn")
+    served.add_argument("--rounds", type=positive, default=3, help="turns that each engine takes")
+
+    whole = add_command(summary, [])
+    whole.add_argument(
+        "--groups", nargs="*", choices=summary.GROUPS, default=summary.usable_groups(), help="none: only draw"
+    )
+    whole.add_argument("--page", type=Path, default=Path("docs/benchmarks.md"), help="which has the table")
+    whole.set_defaults(parse=parser.parse_args)
 
     agreeing = add_command(agree, MODELS, batches=[1, 2, 5])
     agreeing.add_argument("--device", default="cpu", help="where planish runs")
@@ -109,6 +129,7 @@ def make_parser() -> ArgumentParser:
 
     decoding = add_command(decode, list(decode.MODELS))
     decoding.add_argument("--threads", type=positive, default=cores(), help="for every engine")
+    decoding.add_argument("--forms", nargs="+", choices=["f32", "q4"], default=["f32"], help="a file each")
     checking = add_command(architectures, list(architectures.MODELS))
     checking.add_argument("--target", help="in place of the device's own")
     for command in (decoding, checking):
@@ -141,9 +162,10 @@ def make_parser() -> ArgumentParser:
     growing.add_argument("--seconds", type=positive, default=120, help="the most for one compile")
 
     sizing = add_command(footprint, ["bert"], batches=[1])
-    for command in (on_cpu, sizing):
+    peak = add_command(memory, MODELS, batches=[1])
+    for command in (on_cpu, sizing, peak):
         command.add_argument("--exporter", choices=EXPORTERS, default="dynamo", help="which makes the files")
-    for command in (on_cpu, sizing, agreeing):
+    for command in (on_cpu, sizing, peak, served, agreeing):
         command.add_argument("--random", action="store_true", help="use random weights, and no network")
     return parser
 

@@ -31,9 +31,9 @@ def draw_chart(path: Path, title: str, rows: Sequence[tuple[str, float]]) -> Non
         return start + (octave - lowest) / (highest - lowest) * (WIDTH - FIGURE - start)
 
     shapes = ['<rect width="100%" height="100%" fill="white"/>', text(8, 22, title, weight="bold")]
-    for octave in range(math.ceil(lowest), math.floor(highest) + 1):
-        shapes.append(f'<path d="M{x_of(octave):.0f} {TOP}V{bottom}" stroke="{GRID if octave else INK}"/>')
-        shapes.append(text(x_of(octave), bottom + 16, f"{2.0**octave:g}x", "middle"))
+    for whole in range(math.ceil(lowest), math.floor(highest) + 1):
+        shapes.append(f'<path d="M{x_of(whole):.0f} {TOP}V{bottom}" stroke="{GRID if whole else INK}"/>')
+        shapes.append(text(x_of(whole), bottom + 16, f"{2.0**whole:g}x", "middle"))
     for number, ((label, ratio), octave) in enumerate(zip(rows, octaves, strict=True)):
         y, end, wins = TOP + ROW * number, x_of(octave), octave >= 0
         shapes.append(text(left, y + 15, label, "end"))

@@ -8,6 +8,7 @@ from .engines import ONNX_PEERS, open_onnxruntime, open_planish
 from .hardware import cpu_peak_flops, device_name
 from .model_files import library_file, provide
 from .report import report
+from .scores import Score
 from .workloads import Workload, combine
 
 
@@ -27,6 +28,7 @@ def main(options: Namespace) -> bool:
         engines |= {peer: ONNX_PEERS[peer](path, feeds, threads, options.precision) for peer in options.peers}
         result = compare(workload, engines, reference, options)
         result.peak_flops = peak_flops
+        options.scores.append(Score(str(workload), result.seconds))
         return result
 
     verdicts = [

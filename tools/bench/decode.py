@@ -21,6 +21,7 @@ from .hub import download
 from .model_files import write_whole
 from .pretrained import load
 from .report import print_row
+from .scores import Score
 from .workloads import Arrays
 
 PROMPT = 16
@@ -115,10 +116,14 @@ def generate(step: Step, tokens: NDArray[Any]) -> tuple[list[NDArray[Any]], floa
     return logits, statistics.median(seconds)
 
 
-def measure(name: str, options: Namespace) -> bool:
+def measure(name: str, form: str, options: Namespace) -> bool:
     path = options.folder / f"{name}.decoder.onnx"
     if not path.exists():
         write_whole(Decoder(name, pretrained=True), path)
+    if form != "f32":
+        from .narrow_forms import narrow_file
+
+        path = narrow_file(path, form, [])
     start = time.perf_counter()
     program = planish.compile(path, options.device, threads=options.threads, **COMPILE_OPTIONS)
     compile_seconds = time.perf_counter() - start
@@ -127,12 +132,13 @@ def measure(name: str, options: Namespace) -> bool:
     expected, peer_seconds = generate(onnxruntime_step(path, options.threads, inputs), tokens)
     error = relative_error(logits, expected)
     cells = [f"{seconds * 1e3:.3f}", f"{peer_seconds * 1e3:.3f}", f"{peer_seconds / seconds:.2f}x"]
-    print_row(name, [*cells, f"{error:.1e}", f"{compile_seconds:.1f}"])
+    options.scores.append(Score(f"{name}, {form}", {"planish": seconds, "onnxruntime": peer_seconds}))
+    print_row(f"{name} {form}", [*cells, f"{error:.1e}", f"{compile_seconds:.1f}"])
     return error <= TOLERANCES["f32"]
 
 
 def main(options: Namespace) -> bool:
     print(f"{device_name(options.device)}, {options.threads} threads. Median milliseconds for a token.")
     print_row("model", ["planish", "onnxruntime", "ratio", "error", "compile (s)"])
-    agreed = [measure(name, options) for name in options.models]
+    agreed = [measure(name, form, options) for name in options.models for form in options.forms]
     return all(agreed)

@@ -53,6 +53,7 @@ def open_planish(path: Path, feeds: Arrays, device: str, precision: str, threads
 def onnxruntime_session(path: Path, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 3
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
@@ -62,17 +63,21 @@ def open_onnxruntime(path: Path, feeds: Arrays, threads: int, _precision: str = 
     return Engine(lambda: session.run(None, feeds))
 
 
-def open_openvino(path: Path, feeds: Arrays, threads: int, precision: str = "f32") -> Engine:
+def openvino_model(path: Path, threads: int, precision: str, hint: str) -> Any:
     # OpenVINO imports its model converter when it can, and that reports each import over the network.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
 
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
-        "PERFORMANCE_HINT": "LATENCY",
+        "PERFORMANCE_HINT": hint,
         "INFERENCE_NUM_THREADS": threads,
     }
-    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return openvino.Core().compile_model(path, "CPU", settings)
+
+
+def open_openvino(path: Path, feeds: Arrays, threads: int, precision: str = "f32") -> Engine:
+    request = openvino_model(path, threads, precision, "LATENCY").create_infer_request()
     return Engine(lambda: request.infer(feeds, share_inputs=True, share_outputs=True).to_tuple())
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from .workloads import Workload
 
@@ -91,6 +91,14 @@ class Writable(Protocol):
     def write(self, path: Path) -> None: ...
 
 
+class Named(Writable, Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+File = TypeVar("File", bound=Named)
+
+
 def write_whole(file: Writable, path: Path) -> None:
     """The model appears last, after its external weights, so an interrupted run caches nothing broken."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -100,7 +108,7 @@ def write_whole(file: Writable, path: Path) -> None:
             part.replace(path.with_name(part.name))
 
 
-def provide(files: Iterable[ModelFile], folder: Path) -> dict[ModelFile, Path]:
+def provide(files: Iterable[File], folder: Path) -> dict[File, Path]:
     """Returns the path of each file, after making the missing ones side by side."""
     paths = {file: folder / file.name for file in files}
     missing = {file: path for file, path in paths.items() if not path.exists()}

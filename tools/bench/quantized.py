@@ -13,6 +13,7 @@ from .engines import open_onnxruntime, open_planish
 from .hardware import device_name
 from .model_files import MINILM, library_file, provide
 from .report import print_profile, print_row
+from .scores import Score
 from .workloads import Workload, combine
 
 # "quantized" is MiniLM's file as it is published. The others are made here.
@@ -43,6 +44,7 @@ def measure(workload: Workload, source: Path, form: str, options: Namespace) -> 
     engines = {"planish": ours, "onnxruntime": open_onnxruntime(path, feeds, options.threads)}
     error, peer_error = (relative_error(engine.run(), reference) for engine in engines.values())
     seconds, peer_seconds = time_in_turns(engines, options).values()
+    options.scores.append(Score(f"{workload}, {form}", {"planish": seconds, "onnxruntime": peer_seconds}))
     cells = [form, f"{seconds * 1e3:.2f}", f"{peer_seconds * 1e3:.2f}", f"{peer_seconds / seconds:.2f}x"]
     cells += [f"{error:.2e}", f"{peer_error:.2e}", f"{ours.compile_seconds:.1f}"]
     print_row(workload, [*cells, f"{path.stat().st_size / 1e6:.1f}", f"{artifact_megabytes(path):.1f}"])

@@ -31,6 +31,7 @@ def copy_binaries(build: Path, packed: Path) -> None:
         build / "bin/planish",
         *build.glob("bin/planish-call-cost"),
         *build.glob("bin/planish-fma-peak"),
+        *build.glob("bin/planish-tiny-calls"),
         *build.glob("bin/planish-example-*"),
         *tests,
     ]
