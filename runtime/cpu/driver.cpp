@@ -2,14 +2,12 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <map>
-#include <tuple>
 
 #include "planish/text.h"
 #include "runtime/artifact_layout.h"
+#include "runtime/cpu/crew.h"
 #include "runtime/cpu/guards.h"
 #include "runtime/cpu/host.h"
-#include "runtime/cpu/thread_pool.h"
 #include "runtime/launch_plan.h"
 #include "runtime/timing.h"
 
@@ -17,74 +15,32 @@ namespace planish {
 namespace {
 
 struct CpuExecutable final : LoadedExecutable {
-  CpuExecutable(const Artifact& artifact, const format::ExecutableT& executable, int threads)
-      : artifact(artifact), executable(executable), threads(threads) {
+  CpuExecutable(const Artifact& artifact, const format::ExecutableT& executable, Crew::Size crew)
+      : artifact(artifact), executable(executable), crew(crew) {
     for (const auto& module : executable.modules)
       modules.emplace_back(std::as_bytes(std::span(module->code)));
     for (const auto& kernel : executable.kernels)
       kernels.push_back(reinterpret_cast<CpuKernel>(modules[kernel->module_].symbol(kernel->symbol)));
   }
 
-  std::vector<std::unique_ptr<Runner>> makeRunners() const override { return makeRunnersWith(threads); }
-  std::vector<std::unique_ptr<Runner>> makeRunnersWith(size_t count) const override;
-  size_t scratchCopies() const override { return threads; }
+  std::vector<std::unique_ptr<Runner>> makeRunners() const override { return runnersOf(crew); }
+  std::vector<std::unique_ptr<Runner>> makeRunnersWith(size_t count) const override {
+    return runnersOf({count, false});
+  }
+  std::vector<std::unique_ptr<Runner>> runnersOf(Crew::Size size) const;
+  size_t scratchCopies() const override { return crew.threads; }
 
   const Artifact& artifact;
   const format::ExecutableT& executable;
-  size_t threads;
+  Crew::Size crew;
   std::vector<LoadedCode> modules;
   std::vector<CpuKernel> kernels;
 };
 
-// The threads that help one caller. All its programs share them, or one's would spin while the next one runs.
-class Helpers {
- public:
-  static std::shared_ptr<Helpers> ofThisThread(size_t threads) {
-    thread_local std::map<size_t, std::weak_ptr<Helpers>> known;
-    std::shared_ptr<Helpers> helpers = known[threads].lock();
-    if (!helpers || !helpers->serveThisThread())
-      known[threads] = helpers = std::make_shared<Helpers>(threads);
-    return helpers;
-  }
-
-  explicit Helpers(size_t threads) : pool_(std::make_unique<ThreadPool>(threads)) {}
-  Helpers(Helpers&&) = delete;
-  // After a `fork` the pool's threads do not exist, so it can be neither used nor destroyed.
-  ~Helpers() {
-    if (forks_ != forkCount()) std::ignore = pool_.release();
-  }
-
-  bool serveThisThread() const { return caller_ == std::this_thread::get_id() && forks_ == forkCount(); }
-  ThreadPool& pool() const { return *pool_; }
-
- private:
-  std::thread::id caller_ = std::this_thread::get_id();
-  uint32_t forks_ = forkCount();
-  std::unique_ptr<ThreadPool> pool_;
-};
-
-// The threads of one context, found when first needed.
-class Workers {
- public:
-  explicit Workers(size_t threads) : threads_(threads) {}
-
-  size_t count() const { return threads_; }
-
-  void run(const Job& job, uint32_t tasks) {
-    if (tasks == 1 || threads_ == 1) return job.run(0, tasks, 0);
-    if (!helpers_ || !helpers_->serveThisThread()) helpers_ = Helpers::ofThisThread(threads_);
-    helpers_->pool().run(job, tasks);
-  }
-
- private:
-  size_t threads_;
-  std::shared_ptr<Helpers> helpers_;
-};
-
 class CpuRunner final : public Runner {
  public:
-  CpuRunner(const CpuExecutable& code, const format::RoutineT& routine, std::shared_ptr<Workers> workers)
-      : code_(code), routine_(routine), workers_(std::move(workers)) {}
+  CpuRunner(const CpuExecutable& code, const format::RoutineT& routine, Crew::Size size)
+      : code_(code), routine_(routine), size_(size) {}
 
   void resize(std::span<const int64_t> slots) override {
     slots_ = slots;
@@ -92,7 +48,7 @@ class CpuRunner final : public Runner {
     const size_t arenaBytes = alignedBufferBytes(slots[routine_.arena_bytes]);
     scratchStride_ = alignedBufferBytes(slots[routine_.scratch_bytes]) + kBufferAlignment;
     size_t bytes = 0;
-    if (__builtin_mul_overflow(scratchStride_, workers_->count(), &bytes) ||
+    if (__builtin_mul_overflow(scratchStride_, size_.threads, &bytes) ||
         __builtin_add_overflow(bytes, arenaBytes, &bytes))
       fail("the inputs are too large, so that the working memory's size overflows");
     if (bytes > memory_.bytes().size()) {
@@ -102,6 +58,8 @@ class CpuRunner final : public Runner {
     scratch_ = memory_.bytes().data() + arenaBytes;
     plan_.build(code_.artifact.program(), routine_, slots, code_.artifact.weights().data(),
                 memory_.bytes().data());
+    sharedTasks_ = 0;
+    for (const Launch& launch : plan_.launches()) sharedTasks_ += launch.grid[0] > 1 ? launch.grid[0] : 0;
   }
 
   uint32_t run(const Arguments& arguments) override {
@@ -111,7 +69,8 @@ class CpuRunner final : public Runner {
         [](size_t) {});
     status_ = 0;
     if (isGuarded_) std::ranges::fill(memory_.bytes(), ~std::byte{});
-    for (const Launch& launch : plan_.launches()) execute(launch, arguments);
+    std::optional<Crew::Shift> shift = startShift();
+    for (const Launch& launch : plan_.launches()) execute(launch, arguments, shift);
     return status_;
   }
 
@@ -123,12 +82,22 @@ class CpuRunner final : public Runner {
 
   std::vector<double> timeSteps(const Arguments& arguments, int runs) override {
     const std::vector<Launch>& launches = plan_.launches();
+    std::optional<Crew::Shift> shift = startShift();
     return medianOfEachStep(launches.size(), runs,
-                            [&](size_t index) { execute(launches[index], arguments); });
+                            [&](size_t index) { execute(launches[index], arguments, shift); });
   }
 
  private:
-  void execute(const Launch& launch, const Arguments& arguments) {
+  // None if the caller does all the work anyway.
+  std::optional<Crew::Shift> startShift() {
+    // About a millisecond of work, beside which waking a thread that waits costs little.
+    constexpr uint64_t kTasksOfLongRun = 128;
+    if (sharedTasks_ == 0 || (size_.threads == 1 && !size_.isShared)) return std::nullopt;
+    Crew::find(size_, crew_);
+    return std::optional<Crew::Shift>(std::in_place, *crew_, sharedTasks_ >= kTasksOfLongRun);
+  }
+
+  void execute(const Launch& launch, const Arguments& arguments, std::optional<Crew::Shift>& shift) {
     const Job job{.kernel = code_.kernels[launch.step->kernel],
                   .buffers = plan_.buffers(launch).data(),
                   .sizes = slots_.data(),
@@ -138,12 +107,14 @@ class CpuRunner final : public Runner {
     if (isGuarded_)
       return runGuarded({code_.artifact.program(), routine_, *launch.step, slots_, arguments}, job,
                         launch.grid[0]);
-    workers_->run(job, launch.grid[0]);
+    shift ? shift->run(job, launch.grid[0]) : job.run(0, launch.grid[0], 0);
   }
 
   const CpuExecutable& code_;
   const format::RoutineT& routine_;
-  std::shared_ptr<Workers> workers_;
+  Crew::Size size_;
+  std::shared_ptr<Crew> crew_;
+  uint64_t sharedTasks_ = 0;
   std::span<const int64_t> slots_;
   Pages memory_;
   std::byte* scratch_ = nullptr;
@@ -153,11 +124,10 @@ class CpuRunner final : public Runner {
   bool isGuarded_ = guardsPages();
 };
 
-std::vector<std::unique_ptr<Runner>> CpuExecutable::makeRunnersWith(size_t count) const {
-  const auto workers = std::make_shared<Workers>(count);
+std::vector<std::unique_ptr<Runner>> CpuExecutable::runnersOf(Crew::Size size) const {
   std::vector<std::unique_ptr<Runner>> runners(executable.routines.size());
   for (size_t block = 0; block < runners.size(); ++block)
-    runners[block] = std::make_unique<CpuRunner>(*this, *executable.routines[block], workers);
+    runners[block] = std::make_unique<CpuRunner>(*this, *executable.routines[block], size);
   return runners;
 }
 
@@ -195,8 +165,9 @@ class CpuDriver final : public Driver {
 
   std::unique_ptr<LoadedExecutable> load(const Artifact& artifact, const format::ExecutableT& executable,
                                          const LoadOptions& options) override {
-    return std::make_unique<CpuExecutable>(artifact, executable,
-                                           options.threads > 0 ? options.threads : defaultThreadCount());
+    const bool isDefault = options.threads <= 0;
+    const size_t threads = isDefault ? defaultThreadCount() : options.threads;
+    return std::make_unique<CpuExecutable>(artifact, executable, Crew::Size{threads, isDefault});
   }
 };
 

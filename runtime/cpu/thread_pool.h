@@ -36,6 +36,7 @@ class ThreadPool {
   ThreadPool(ThreadPool&&) = delete;
   ~ThreadPool();
 
+  size_t threads() const { return shares_.size(); }
   void run(const Job& job, uint32_t tasks);
 
  private:

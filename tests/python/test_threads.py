@@ -3,7 +3,9 @@
 import json
 import os
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +38,23 @@ def started(tmp_path):
 @pytest.mark.parametrize("count", [1, 3])
 def test_the_caller_is_one_of_the_threads(started, count):
     assert len(started(threads=count)[1]) == count - 1
+
+
+def test_concurrent_callers_share_the_default_threads(tmp_path):
+    model = write_model(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = Exp(x) }")
+    program, cores = planish.compile(model, "cpu"), planish.capabilities("cpu").threads
+    before, together = threads(), threading.Barrier(8 * cores)
+
+    def call(number):
+        x = np.full(3 << 20, number / 100, np.float32)
+        together.wait()
+        for _ in range(3):
+            np.testing.assert_allclose(program.run({"x": x})["y"][::1000], np.exp(x[0]), rtol=1e-6)
+
+    with ThreadPoolExecutor(together.parties) as pool:
+        list(pool.map(call, range(together.parties)))
+        # Each size of a share has at most the cores' worth of helpers.
+        assert len(threads() - before) - together.parties <= cores * cores.bit_length()
 
 
 def test_the_default_respects_affinity(started):
