@@ -73,28 +73,31 @@ void emitScatter(const Line& line, ir::ScatterOp scatter, const Sharer& sharer, 
 }
 
 // Keeps the best positions so far as a heap in the result's own memory, with the worst of them on top.
+// A `keyed` entry has its element's rank above its position, so that comparing two reads nothing else.
 class HeapSort {
  public:
-  HeapSort(const Line& line, ir::SortOp sort)
+  HeapSort(const Line& line, ir::SortOp sort, bool keyed)
       : line_(line),
         kernel_(line.kernel),
         source_(sort.getSource()),
         count_(lengthOf(sort)),
-        descends_(sort.getDescending()) {}
+        descends_(sort.getDescending()),
+        keyed_(keyed) {}
 
   void emit(int lanes) const {
     const Val count = kernel_.value(count_);
     const Val top = count.like(0);
     // From the leaves up, so that a slot's children are filled before it.
-    kernel_.forRange(0, count, 1, [&](Val i) { sink(count - 1 - i, count - 1 - i, count); });
+    kernel_.forRange(0, count, 1, [&](Val i) { sink(entryOf(count - 1 - i), count - 1 - i, count); });
     const auto offer = [&](Val position) {
-      kernel_.ifThen(precedes(position, get(top)), [&] { sink(position, top, count); });
+      const Val entry = entryOf(position);
+      kernel_.ifThen(precedes(entry, get(top)), [&] { sink(entry, top, count); });
     };
     const Val length = kernel_.value(lengthOf(source_));
     const Val rest = lanes == 1 ? count : length - (length - count) % lanes;
     if (lanes > 1)
       kernel_.forRange(count, rest, lanes, [&](Val first) {
-        kernel_.ifThen(anyBeats(first, lanes, get(top)),
+        kernel_.ifThen(anyBeats(first, lanes, positionOf(get(top))),
                        [&] { kernel_.forRange(first, first + lanes, 1, offer); });
       });
     kernel_.forRange(rest, length, 1, offer);
@@ -103,6 +106,7 @@ class HeapSort {
       set(count - i, get(top));
       sink(displaced, top, count - i);
     });
+    if (keyed_) kernel_.forRange(0, count, 1, [&](Val slot) { set(slot, positionOf(get(slot))); });
   }
 
  private:
@@ -111,12 +115,27 @@ class HeapSort {
     line_.write(kernel_.bind(slot, count_), convert(position, kernel_.integerType(64)));
   }
 
+  Val positionOf(Val entry) const { return keyed_ ? entry & UINT32_MAX : entry; }
+  Val entryOf(Val position) const {
+    if (!keyed_) return position;
+    Val rank = line_.read(source_, kernel_.bind(position, lengthOf(source_)));
+    if (rank.isFloat()) {
+      // Both zeros are equal, and every NaN is above infinity.
+      const Val magnitude = bitcast(abs(rank), kernel_.integerType(32));
+      rank = select(isNan(rank), INT32_MAX, select(rank < 0, -magnitude, magnitude));
+    }
+    const bool isSigned = isFloat(ir::dtypeOf(source_)) || isSignedInteger(ir::dtypeOf(source_));
+    rank = isSigned ? convert(rank, position.type()) : convertUnsigned(rank, position.type()) + INT32_MIN;
+    return (descends_ ? ~rank : rank) << 32 | position;
+  }
+
   Val isLess(Val a, Val b) const {
     const Val less = applyScalarOp(ir::ScalarOp::less, ir::dtypeOf(source_), {a, b});
     return a.isFloat() ? less | (isNan(b) & ~isNan(a)) : less;
   }
 
   Val precedes(Val first, Val second) const {
+    if (keyed_) return first < second;
     Val a = line_.read(source_, kernel_.bind(first, lengthOf(source_)));
     Val b = line_.read(source_, kernel_.bind(second, lengthOf(source_)));
     if (descends_) std::swap(a, b);
@@ -133,19 +152,19 @@ class HeapSort {
     return anyLane(isLess(a, b));
   }
 
-  // Puts `position` into the slot `start` or one below it.
-  void sink(Val position, Val start, Val size) const {
+  // Puts `entry` into the slot `start` or one below it.
+  void sink(Val entry, Val start, Val size) const {
     const Vals end = kernel_.whileLoop(
         {start, start < size / 2}, [](const Vals& state) { return state[1]; },
         [&](const Vals& state) {
           const Val left = state[0] * 2 + 1;
           const Val right = min(left + 1, size - 1);
           const Val worse = select(precedes(get(left), get(right)), right, left);
-          const Val rises = precedes(position, get(worse));
+          const Val rises = precedes(entry, get(worse));
           set(state[0], get(worse));
           return Vals{select(rises, worse, state[0]), rises & (worse < size / 2)};
         });
-    set(end[0], position);
+    set(end[0], entry);
   }
 
   const Line& line_;
@@ -153,7 +172,14 @@ class HeapSort {
   mlir::Value source_;
   Expr count_;
   bool descends_;
+  bool keyed_;
 };
+
+void emitSort(const Line& line, ir::SortOp sort, int lanes) {
+  const auto emit = [&](bool keyed) { HeapSort(line, sort, keyed).emit(lanes); };
+  if (byteWidth(ir::dtypeOf(sort.getSource())) > 4 || line.kernel.value(0).bits() < 64) return emit(false);
+  line.kernel.when(UINT32_MAX - lengthOf(sort.getSource()), [&] { emit(true); }, [&] { emit(false); });
+}
 
 }  // namespace
 
@@ -186,7 +212,7 @@ void Lines::emit(Kernel& kernel, const Coordinates& line, const Lanes& lanes, co
   llvm::TypeSwitch<mlir::Operation*>(hero_)
       .Case([&](ir::ScanOp scan) { emitScan(one, scan); })
       .Case([&](ir::ScatterOp scatter) { emitScatter(one, scatter, sharer, options_.copiesSource); })
-      .Case([&](ir::SortOp sort) { HeapSort(one, sort).emit(options_.skimmedLanes); });
+      .Case([&](ir::SortOp sort) { emitSort(one, sort, options_.skimmedLanes); });
 }
 
 }  // namespace planish::codegen

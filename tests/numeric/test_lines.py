@@ -33,6 +33,20 @@ def test_top_k_is_stable(device, dtype):
     device.check(build, x, Input(1, dtype="int64", below=70), reference=onnx_reference, opset=24)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "int32", "uint16", "uint32"])
+def test_top_k_over_the_whole_range(device, dtype):
+    x = np.frombuffer(np.random.default_rng(0).bytes(2000), dtype).copy()
+    if x.dtype.kind == "f":
+        x[np.isnan(x) | (np.abs(x) < np.finfo(dtype).tiny)] = 0
+        x[::50] = -0.0
+
+    def build(op, x):
+        return [op.TopK(x, np.array([400]), largest=largest, outputs=2)[1] for largest in (0, 1)]
+
+    for positions, sign in zip(device.run(build, x), (1, -1), strict=True):
+        np.testing.assert_array_equal(positions, np.argsort(sign * x.astype(float), kind="stable")[:400])
+
+
 def test_top_k_of_every_count(device):
     x = f32(2, np.nan, -np.inf, 7, 2, np.inf, -1)
     order = [1, 5, 3, 0, 4, 6, 2]
