@@ -51,6 +51,10 @@ inline bool isLookUp(mlir::Operation* op) {
 }
 
 // For comparing sizes that may be symbolic.
-inline int64_t typicalSize(const ir::Expr& size) { return size.estimate(64); }
+// What strided windows leave of a short signal may come out as nothing, so that one must be longer.
+inline int64_t typicalSize(const ir::Expr& size) {
+  const int64_t usual = size.estimate(64);
+  return usual > 0 ? usual : size.estimate(4096);
+}
 
 }  // namespace planish::passes

@@ -53,18 +53,21 @@ Transform transformAt(const std::vector<double>& finite) {
 }
 
 // In multiplications for each pair of an input and an output channel. Null is the direct convolution.
-double costOf(const Transform* transform, const Shape& result, int64_t channels) {
+double costOf(const Transform* transform, const Shape& result, const Shape& filter) {
   // What a processor multiplies in the time that it reads one weight from memory, and that it takes to
-  // transform one element there and back.
+  // transform one element of the image or of the result.
   constexpr int64_t kPerWeight = 16;
-  constexpr double kPerElement = 200;
+  constexpr double kPerElement = 80;
+  constexpr int64_t kUsualSide = 224;
   const auto tiles = [&](int64_t size) {
-    return result[0].estimate(1) * typicalSize(ceilDiv(result[2], size) * ceilDiv(result[3], size));
+    return result[0].estimate(1) * (ceilDiv(result[2], size) * ceilDiv(result[3], size)).estimate(kUsualSide);
   };
   if (!transform) return 9.0 * static_cast<double>(std::max(tiles(1), kPerWeight));
   return static_cast<double>(transform->points() * transform->points() *
                              std::max(tiles(transform->outputs), kPerWeight)) +
-         kPerElement * static_cast<double>(tiles(1)) / static_cast<double>(channels);
+         kPerElement * static_cast<double>(tiles(1)) *
+             (1 / static_cast<double>(filter[0].constantTerm()) +
+              1 / static_cast<double>(filter[1].constantTerm()));
 }
 
 // The sum over j of `matrix[row(at), j] * x[source(at, j)]`. Both get `at` with j appended.
@@ -138,10 +141,9 @@ void useWinograd(ir::Graph& graph) {
     if (!isPlain3x3(convolution)) continue;
     const Value filter = graph(convolution.getFilter());
     const Shape& result = ir::shapeOf(convolution);
-    const int64_t channels = min(filter.size(0), filter.size(1)).constantTerm();
-    const auto cost = [&](const Transform& transform) { return costOf(&transform, result, channels); };
+    const auto cost = [&](const Transform& transform) { return costOf(&transform, result, filter.shape()); };
     const Transform& best = *std::ranges::min_element(transforms, {}, cost);
-    if (cost(best) > kLeastGain * costOf(nullptr, result, channels)) continue;
+    if (cost(best) > kLeastGain * costOf(nullptr, result, filter.shape())) continue;
     graph.insertBefore(convolution);
     convolution.replaceAllUsesWith(convolve(graph(convolution.getSource()), filter, result, best).mlir());
     convolution.erase();

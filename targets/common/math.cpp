@@ -17,6 +17,9 @@ Val powerOfTwo(Val exponent, Val like) {
   return bitcast((exponent + (isDouble(like) ? 1023 : 127)) << mantissaBits(like), like.elementType());
 }
 
+// To 2^x between -1/2 and 1/2.
+constexpr std::array kExp2Fit{1.0, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387};
+
 // ln 2 in two parts, the first so short that its product with any exponent is exact.
 double ln2High(Val x) { return isDouble(x) ? 0x1.62e42feep-1 : 0x1.63p-1; }
 double ln2Low(Val x) { return isDouble(x) ? 0x1.a39ef35793c76p-33 : std::numbers::ln2 - 0x1.63p-1; }
@@ -131,12 +134,23 @@ Val Code::exp2NonPositive(Val x) {
   constexpr double kShifter = 0x1.8p23 + 127;
   x = max(x, -127);
   const Val shifted = x + kShifter;
-  const Val fraction = polynomial(x - (shifted - kShifter),
-                                  {1.0, 0.693146978, 0.24022242, 0.0555073375, 0.00967151667, 0.00132647387});
+  const Val fraction = polynomial(x - (shifted - kShifter), kExp2Fit);
   return fraction * bitcast(bitsOf(shifted) << 23, f32Type());
 }
 
 Val exp(Val x) { return expOfSum(x, {}); }
+
+Val expOfDifference(Val x) {
+  // The power of two is 2^32 too large, and the polynomial as much too small, which reaches the subnormal
+  // numbers.
+  constexpr double kShifter = 0x1.8p23 + 127 + 32;
+  x = max(x, -104);
+  const Val shifted = fma(x, std::numbers::log2e, kShifter);
+  const Val whole = shifted - kShifter;
+  const Val rest = fma(whole, -ln2Low(x), fma(whole, -ln2High(x), x));
+  const auto coefficient = [](int n) { return kExp2Fit[n] * std::pow(std::numbers::log2e, n) * 0x1p-32; };
+  return series(rest, kExp2Fit.size(), coefficient) * bitcast(bitsOf(shifted) << 23, x.elementType());
+}
 
 Val expm1(Val x) {
   const Val small = x * series(x, isDouble(x) ? 15 : 8, [](int n) { return 1 / factorial(n + 1); });

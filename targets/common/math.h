@@ -31,6 +31,8 @@ Val polynomial(Val x, llvm::ArrayRef<double> coefficients);
 Val series(Val x, int count, const std::function<double(int)>& coefficient);
 
 Val exp(Val x);
+// For float32 x <= 0, within 3e-7 and in half the operations.
+Val expOfDifference(Val x);
 Val expm1(Val x);
 Val log(Val x);
 Val log1p(Val x);

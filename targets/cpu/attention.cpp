@@ -128,13 +128,23 @@ class AttentionEmitter {
   // Leaves the softmax as weights, and a factor for each query.
   void weigh(int vectors) {
     const Vals highest = score(vectors);
-    const Vals totals =
-        task_.fold(keys_, Vals(vectors, task_.f32(0, lanes_)), [&](const Expr& key, Vals sums) {
-          for (int vector = 0; vector < vectors; ++vector)
-            sums[vector] = sums[vector] +
-                           exponentiate(task_.at(weights_, key * width_ + vector * lanes_), highest[vector]);
-          return sums;
-        });
+    const auto addKeys = [&](const Expr& first, int count, Vals sums) {
+      task_.interleave([&] {
+        for (const int i : llvm::seq(count * vectors))
+          sums[i % vectors] =
+              sums[i % vectors] +
+              exponentiate(task_.at(weights_, (first + i / vectors) * width_ + i % vectors * lanes_),
+                           highest[i % vectors]);
+      });
+      return sums;
+    };
+    const int together = kChains / vectors;
+    Vals totals = task_.fold(
+        floorDiv(keys_, together), Vals(vectors, task_.f32(0, lanes_)),
+        [&](const Expr& turn, const Vals& sums) { return addKeys(turn * together, together, sums); });
+    totals = task_.fold(mod(keys_, together), totals, [&](const Expr& back, const Vals& sums) {
+      return addKeys(keys_ - 1 - back, 1, sums);
+    });
     for (int vector = 0; vector < vectors; ++vector)
       (factors_ + vector * lanes_).store(factorFor(totals[vector]));
   }

@@ -1,4 +1,5 @@
 // Products, and convolutions as products whose left operand is read through windows.
+#include "passes/matching.h"
 #include "targets/common/scalar_ops.h"
 #include "targets/cpu/dot_products.h"
 #include "targets/cpu/product_emitter.h"
@@ -11,6 +12,8 @@ constexpr int kMostRowsWhileDecoding = 4;
 // Steps that share one load of a word of codes, and of its scale.
 constexpr int64_t kStepsDecodedTogether = 16;
 constexpr int64_t kPrefetchedCodeBytes = 4096;
+constexpr int64_t kFewRows = 64;
+constexpr int kMostSplitSums = 12;
 // Up to this depth, passing a tile's sums through memory is a noticeable share of its time.
 constexpr int64_t kLongestShortDepth = 128;
 
@@ -75,6 +78,9 @@ class ContractionEmitter : ProductEmitter {
                         [&](const Expr& at, const Lanes& lanes) { task_.store(zeros_, at, zero, lanes); });
   }
 
+  // As where they are a batch. Short tiles are then worth the time that it takes to compile them well.
+  bool hasFewRows() const { return decodes_ || passes::typicalSize(rows_) <= kFewRows; }
+
   // The heights that are compiled, tallest first. A tile between two repeats its last row.
   std::vector<int> heights() const {
     std::set<int, std::greater<>> heights;
@@ -82,7 +88,7 @@ class ContractionEmitter : ProductEmitter {
     const int64_t step = std::gcd<int64_t>((rows_ - rows_.constantTerm()).knownDivisor(), tile_.rows);
     for (int rest = 1; rest < tile_.rows; ++rest)
       if ((rest - rows_.constantTerm()) % step == 0)
-        heights.insert(rows_.isConstant() || rest == 1 ? rest : rest + rest % 2);
+        heights.insert(rows_.isConstant() || rest <= (hasFewRows() ? 3 : 1) ? rest : rest + rest % 2);
     return {heights.begin(), heights.end()};
   }
 
@@ -90,7 +96,8 @@ class ContractionEmitter : ProductEmitter {
     const auto throughMemory = [&] {
       evictVectors();
       multiplyWithFittingRows(work, heights);
-      task_.when(work.stage - (schedule_.stagesPerPanel - 1), [&] { finish(work); });
+      task_.when(work.stage - (schedule_.stagesPerPanel - 1),
+                 [&] { finish(work.rows.first, work.rows.count, work.panel, work.sums); });
     };
     // A long epilogue would gain little, and take long to compile once for each sum.
     const auto isCheap = [](mlir::Operation& op) {
@@ -155,9 +162,18 @@ class ContractionEmitter : ProductEmitter {
     if (!isWhole && !rows_.isConstant() && height > 1)
       rows.back() = task_.let(min(rows.back(), rows_ - 1), rows_);
     rows.resize(count / tile_.vectors, Expr(rows.back()));
+    // A short tile would wait for each multiply-add, so its steps take turns among several sets of sums.
+    const int64_t sets =
+        sums[0].isFloat() && hasFewRows()
+            ? std::gcd<int64_t>(schedule_.run.length.knownDivisor(),
+                                std::bit_floor<unsigned>(std::max(kMostSplitSums / count, 1)))
+            : 1;
+    sums.resize(sets * count, sums[0].like(0));
     sums = task_.fold(
         schedule_.runsPerStage, swapBlocks(dot, sums, tile_.vectors),
         [&](const Expr& run, const Vals& carried) { return multiplyRun(work, rows, run, carried); });
+    for (; std::ssize(sums) > count; sums.pop_back())
+      sums[sums.size() - 1 - count] = sums[sums.size() - 1 - count] + sums.back();
     return swapBlocks(dot, sums, tile_.vectors);
   }
 
@@ -187,34 +203,41 @@ class ContractionEmitter : ProductEmitter {
     const mlir::Type word =
         tile_.step() > 1 ? task_.integerType(32 * tile_.dot.rows) : left[0].first.elementType();
     const int loaded = stepsLoadedTogether(word);
+    // Half of a turn's weights. Pairing rows leaves a core little room for other instructions.
+    const int64_t prefetchedLines =
+        isPacked_ ? llvm::divideCeil(rowBytes() * loaded, 2 * kCacheLineBytes * tile_.dot.rows) : 0;
     Vals words(rows.size());
+    const auto addStep = [&](const Expr& k, Readers& readers, const Vals& sums) {
+      const Val tabulated = schedule_.tabulatesSteps ? task_.at(steps_, start + k).load() : Val();
+      const int lane = static_cast<int>(k.constantTerm() % loaded);
+      for (int64_t line = 0; lane == 0 && line < prefetchedLines; ++line)
+        task_.prefetch(task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
+      if (decodesHere) prefetchCodes(work.panel, start + k);
+      const auto ofRow = [&](int row) {
+        const auto& [address, stride] = left[row];
+        if (lane == 0)
+          words[row] = Pointer((address + (tabulated ? tabulated : task_.value(k) * stride)).address(), word)
+                           .load(loaded);
+        return words[row];
+      };
+      if (tile_.step() > 1)
+        return addDotProducts(task_, tile_.dot, sums, tile_.vectors, ofRow, lane,
+                              [&](int vector) { return packedAt(work.panel, start + k, vector); });
+      return task_.addOuterProduct(
+          sums, tile_.vectors, [&](int row) { return codegen::fromStorage(ofRow(row)[lane], storage); },
+          [&](int vector) {
+            return decoded_ ? decodedAt(work.panelInStage, run * length + k, vector).load(tile_.lanes)
+                            : readers[vector].read(op_.getRhs(), {batch_, start + k, right[vector].at});
+          });
+    };
+    const int64_t count = std::ssize(rows) * tile_.vectors;
+    const int64_t together =
+        std::lcm(decodesHere ? kStepsDecodedTogether : loaded, std::ssize(initial) / count);
     return foldSteps(
-        length, decodesHere ? kStepsDecodedTogether : loaded, right, initial,
-        [&](const Expr& k, Readers& readers, const Vals& sums) {
-          const Val tabulated = schedule_.tabulatesSteps ? task_.at(steps_, start + k).load() : Val();
-          const int lane = static_cast<int>(k.constantTerm() % loaded);
-          for (int64_t line = 0; isPacked_ && lane == 0 && line * 2 * kCacheLineBytes < rowBytes() * loaded;
-               ++line)
-            task_.prefetch(
-                task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
-          if (decodesHere) prefetchCodes(work.panel, start + k);
-          const auto ofRow = [&](int row) {
-            const auto& [address, stride] = left[row];
-            if (lane == 0)
-              words[row] =
-                  Pointer((address + (tabulated ? tabulated : task_.value(k) * stride)).address(), word)
-                      .load(loaded);
-            return words[row];
-          };
-          if (tile_.step() > 1)
-            return addDotProducts(task_, tile_.dot, sums, tile_.vectors, ofRow, lane,
-                                  [&](int vector) { return packedAt(work.panel, start + k, vector); });
-          return task_.addOuterProduct(
-              sums, tile_.vectors, [&](int row) { return codegen::fromStorage(ofRow(row)[lane], storage); },
-              [&](int vector) {
-                return decoded_ ? decodedAt(work.panelInStage, run * length + k, vector).load(tile_.lanes)
-                                : readers[vector].read(op_.getRhs(), {batch_, start + k, right[vector].at});
-              });
+        length, together, right, initial, [&](const Expr& k, Readers& readers, const Vals& sets) {
+          Vals next(sets.begin() + count, sets.end());
+          llvm::append_range(next, addStep(k, readers, Vals(sets.begin(), sets.begin() + count)));
+          return next;
         });
   }
 

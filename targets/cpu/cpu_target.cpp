@@ -91,7 +91,10 @@ codegen::Machine machineOf(const Processor& processor) {
   const std::string features = "+" + llvm::join(processor.features, ",+");
   switch (processor.architecture) {
     case Architecture::x86: return {"x86_64-unknown-linux-gnu", "x86-64", features};
-    case Architecture::aarch64: return {"aarch64-unknown-linux-gnu", "generic", features};
+    case Architecture::aarch64:
+      // Cores with i8mm split a load of two vectors into three operations, where two loads would be two.
+      return {"aarch64-unknown-linux-gnu", "generic",
+              features + (processor.dot.rows == 2 ? ",+slow-paired-128" : "")};
     case Architecture::wasm: return {"wasm32-unknown-unknown", "generic", features};
   }
   llvm_unreachable("each architecture has a machine");

@@ -82,6 +82,21 @@ void storeResultsWide(ir::Graph& graph, const passes::Constness& isConstant) {
   }
 }
 
+// Each stage of weights would gather them again.
+void storeOftenGatheredRows(ir::Graph& graph, ir::ContractionOp product, const Processor& processor) {
+  constexpr int64_t kMostGatherings = 3;
+  const ProductSchedule schedule = scheduleProduct(product, processor);
+  const int lanes = kTileRows * schedule.tile.step();
+  // Naming the runs in the layout spares their copy a division for each vector.
+  const int64_t run = ir::longestRun(product.getLhs(), 2).length.knownDivisor();
+  if (!strideOfWholeRows(product.getLhs(), lanes) &&
+      ir::shapeOf(product.getLhs())[2].knownDivisor() % lanes == 0 &&
+      passes::typicalSize(ir::shapeOf(product)[2]) >
+          kMostGatherings * schedule.panelsPerStage * schedule.tile.width())
+    storeAs(graph, product.getLhsMutable(), ir::Layout({{0}, {1}, {2, run}, {2, 1, run}}),
+            schedule.tile.dot.lhs);
+}
+
 // It loses by operands that must be decoded or rearranged on every run, as an image's odd windows must.
 bool gainsFromBf16(ir::ContractionOp product, const Processor& processor,
                    const passes::Constness& isConstant) {
@@ -116,6 +131,7 @@ void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor&
     storeRootAs(graph, product.getLhsMutable(), DType::f32);
   storePaddingOfShortRuns(graph, product.getLhsMutable());
   if (tile.step() > 1) storeInWholeSteps(graph, product.getLhsMutable(), tile);
+  if (tile.inTileRegisters) storeOftenGatheredRows(graph, product, processor);
   if (isEncoded && tile.step() == 1 && packEncodedWeights(graph, product, tile, isConstant)) return;
   const bool isReadOnce = provablyAtMost(ir::shapeOf(product)[1], 2 * tile.rows);
   if (isConstant(product.getRhs()) || tile.step() > 1 || !isReadOnce ||

@@ -24,14 +24,17 @@ std::string emitMap(Task& task) {
   };
   const Sweep sweep = Sweep::over(type.shape(), type.layout()).merged(offsets).withUsefulLanes(lanes);
 
-  forEachVectorOfShare(task, sweep, lanes, 1, [&](const Coordinates& at, const Lanes& some) {
-    Elements elements(task, some);
-    const auto read = [&](Elements& from) { return from.read(result, at); };
-    const auto zero = [&](Elements&) { return identityOf(task, ir::Reduction::sum, type.dtype()); };
-    const Val value = elements.choose(withinShape(at), read, zero);
-    elements.writeSideResults(at);
-    elements.write(at, value);
-  });
+  forEachVectorOfShare(
+      task, sweep, lanes, 1,
+      [&](const Coordinates& at, const Lanes& some) {
+        Elements elements(task, some);
+        const auto read = [&](Elements& from) { return from.read(result, at); };
+        const auto zero = [&](Elements&) { return identityOf(task, ir::Reduction::sum, type.dtype()); };
+        const Val value = elements.choose(withinShape(at), read, zero);
+        elements.writeSideResults(at);
+        elements.write(at, value);
+      },
+      task.unrollingOfFusion());
   return "map " + ir::str(sweep.shape);
 }
 

@@ -67,18 +67,29 @@ void ProductEmitter::forEachPanel(const Rows& rows, const Expr& stage,
   });
 }
 
-void ProductEmitter::finish(const Work& work) {
-  const Expr firstColumn = work.panel * tile_.width();
+void ProductEmitter::finish(const Expr& firstRow, const Expr& rows, const Expr& panel, const Pointer& sums) {
+  const Expr firstColumn = panel * tile_.width();
   const int step = columns_.knownDivisor() % tile_.lanes == 0 ? tile_.lanes : 1;
   const Expr left = min(floorDiv(columns_ - firstColumn, step), tile_.width() / step);
   const Expr width = columns_.knownDivisor() % tile_.width() == 0
                          ? tile_.width()
                          : task_.let(left, tile_.width() / step + 1) * step;
-  task_.forEach(work.rows.count, [&](const Expr& row) {
+  const auto finishRow = [&](const Expr& row) {
     task_.forEachVector(width, tile_.lanes, [&](const Expr& column, const Lanes& lanes) {
-      const Val sum = task_.at(work.sums, row * tile_.width() + column - lanes.index).load(tile_.lanes);
-      Elements(task_, lanes).finish({batch_, work.rows.first + row, firstColumn + column}, sum);
+      const Val sum = task_.at(sums, row * tile_.width() + column - lanes.index).load(tile_.lanes);
+      Elements(task_, lanes).finish({batch_, firstRow + row, firstColumn + column}, sum);
     });
+  };
+  const int together =
+      task_.hasLongChains() && width.isConstant() ? (kChains + tile_.vectors - 1) / tile_.vectors : 1;
+  const Expr turns = together > 1 ? floorDiv(rows, together) : 0;
+  task_.forEach(turns, [&](const Expr& turn) {
+    task_.interleave([&] {
+      for (const int row : llvm::seq(together)) finishRow(turn * together + row);
+    });
+  });
+  task_.forEach(turns * together, rows, rows, [&](const Expr& row) {
+    task_.hasLongChains() ? task_.interleave([&] { finishRow(row); }) : finishRow(row);
   });
 }
 

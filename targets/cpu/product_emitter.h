@@ -32,7 +32,7 @@ class ProductEmitter {
   void forEachTile(const std::function<void(const Rows&)>& body);
   void forEachPanel(const Rows& rows, const Expr& stage, const std::function<void(const Work&)>& body);
   // Takes the sums through the rest of the fusion.
-  void finish(const Work& work);
+  void finish(const Expr& firstRow, const Expr& rows, const Expr& panel, const Pointer& sums);
 
   // Of one step of a panel.
   int64_t rowBytes();
@@ -52,12 +52,12 @@ class ProductEmitter {
   Expr batch_;
   Expr group_;  // of panels
   Expr prefetchStep_;
+  Pointer sums_;
 
  private:
   Expr blockStart_;
   Expr firstTile_;
   Expr endTile_;
-  Pointer sums_;
 };
 
 std::string emitTileProduct(Task& task);

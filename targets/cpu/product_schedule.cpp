@@ -62,9 +62,12 @@ RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processo
   const int lanes = processor.lanes(ir::dtypeOf(contraction));
   const int64_t columns = passes::typicalSize(ir::shapeOf(contraction)[2]);
   const DotInstruction dot = dotOf(contraction, processor);
-  // With less than a register's depth, moving the sums out takes longer than vectors take for the product.
+  // With less than a register's depth, bytes are quicker in vectors. Where there are tiles, bfloat16 is slow
+  // there.
+  const Expr& depth = ir::shapeOf(contraction.getLhs())[2];
+  const bool isDeep = passes::typicalSize(depth) >= int64_t{kTileRows} * dot.depth;
   if (processor.tiles != Tiles::none && dot.depth > 1 &&
-      passes::typicalSize(ir::shapeOf(contraction.getLhs())[2]) >= int64_t{kTileRows} * dot.depth)
+      (isDeep || (dot.lhs == DType::bf16 && depth.knownDivisor() % 8 == 0)))
     return {2 * kTileRows, columns > lanes ? 2 : 1, lanes, dot, true};
   RegisterTile best{};
   double leastCost = std::numeric_limits<double>::infinity();
@@ -122,9 +125,11 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
     schedule.panelsPerStage =
         largestDivisorUpTo(panels, std::min(stageDepth / typicalDepth, hasManyRows ? panels : panels / 16));
     // Tile registers leave little time to fetch weights, so threads share rows instead, unless they gather
-    // them.
+    // them. A few panels go together if a tile's rows stay in the first-level cache meanwhile.
+    constexpr int64_t kStepsInFirstLevel = 384;
     if (tile.inTileRegisters && strideOfWholeRows(contraction.getLhs(), kTileRows * tile.step()))
-      schedule.panelsPerStage = 1;
+      schedule.panelsPerStage = largestDivisorUpTo(
+          panels, typicalDepth > kStepsInFirstLevel ? 1 : std::min<int64_t>(panels / 12, 4));
     // With no next stage to make room for, threads can keep to their own rows from kernel to kernel.
     // With few rows, weights of half a stage take less time than sharing them would.
     if (schedule.stagesPerPanel == 1 &&

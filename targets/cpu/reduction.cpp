@@ -1,24 +1,19 @@
 // Reductions and row programs. A vector holds either part of one row, or one element of each of several rows.
 #include "passes/matching.h"
+#include "targets/common/math.h"
 #include "targets/common/scalar_ops.h"
-#include "targets/cpu/sweep.h"
+#include "targets/cpu/windows.h"
 
 namespace planish::cpu {
 namespace {
 
-// Windows up to this size are unrolled.
-constexpr int64_t kMostTaps = 25;
 // Longer sums are made of partial sums, which keeps their rounding error small.
 constexpr int64_t kLongestSum = 2048;
+constexpr int64_t kLongestKeptRow = 1 << 18;
 // Combining these among themselves first shortens the chain through the running total.
 constexpr int64_t kVectorsPerTurn = 4;
 // More work than this hides that chain anyway, and copies of it are slow to compile.
 constexpr int64_t kMostRepeatedOperations = 6;
-
-Coordinates joined(Coordinates row, const Coordinates& column) {
-  llvm::append_range(row, column);
-  return row;
-}
 
 // The axes [first, end) of a tensor, in the order in which it has them.
 Sweep sweepOverAxes(ir::TensorType type, int first, int end) {
@@ -45,6 +40,16 @@ class ReductionEmitter {
         [&](const Coordinates& column) { return offsetsRead(fusion_, source_, joined(row, column)); });
     alongRows_ = prefersLanesAlong(merged);
     if (alongRows_) columns_ = merged;
+    // A pass then takes whole cache lines, in independent chains, and there are still some to share.
+    for (const int most = kChains * lanes_; !alongRows_ && !isWindow() && lanes_ > 1 && lanes_ < most &&
+                                            rows_.shape.back().knownDivisor() % (int64_t{8} * lanes_) == 0;)
+      lanes_ *= 2;
+    // The last pass of a softmax would otherwise compute every exponential again.
+    if (alongRows_ && isRowProgram && !reductions_.empty() &&
+        passes::asMap(reductions_.back().getSource(), ir::ScalarOp::exp)) {
+      keptValue_ = reductions_.back().getSource();
+      kept_ = task.allocate(task.computeType(type.dtype()), min(columns_.shape[0], kLongestKeptRow) + lanes_);
+    }
   }
 
   std::string emit() {
@@ -53,9 +58,12 @@ class ReductionEmitter {
       task_.forEachOfShare(rows_.shape,
                            max(floorDiv(kElementsPerTask, max(cost * std::ssize(reductions_), lanes_)), 1),
                            [&](const Coordinates& counters) { emitRow(rows_.coordinates(counters), {}); });
+    } else if (isWindow() && !fusion_.isRowProgram()) {
+      emitWindows(task_, reductions_[0], rows_.withUsefulLanes(lanes_), columns_, lanes_);
     } else {
-      forEachVectorOfShare(task_, rows_.withUsefulLanes(lanes_), lanes_, isWindow() ? ceilDiv(cost, 4) : cost,
-                           [&](const Coordinates& row, const Lanes& lanes) { emitRow(row, lanes); });
+      forEachVectorOfShare(
+          task_, rows_.withUsefulLanes(lanes_), lanes_, cost,
+          [&](const Coordinates& row, const Lanes& lanes) { emitRow(row, lanes); }, Unrolling::never);
     }
     return toText(fusion_.isRowProgram() ? "row program " : "reduction ", ir::str(rows_.shape), " over ",
                   ir::str(columns_.shape), alongRows_ ? "" : ", lanes across rows");
@@ -80,76 +88,63 @@ class ReductionEmitter {
     return merit(column.back(), columns.shape.back()) >= merit(row.back(), rows_.shape.back());
   }
 
-  bool isWindow() const {
-    return !alongRows_ && ir::product(columns_.shape).asConstant().value_or(kMostTaps + 1) <= kMostTaps;
-  }
+  bool isWindow() const { return !alongRows_ && cpu::isWindow(columns_); }
 
   void emitRow(const Coordinates& row, const Lanes& lanes) {
     Elements elements(task_, lanes);
     Val total;
     for (ir::ReduceOp reduce : reductions_) {
-      total = isWindow() ? reduceWindow(reduce, elements, row, lanes)
+      total = isWindow() ? reduceWindows(task_, reduce, columns_, elements, {row}, lanes)[0]
                          : reduceAxes(reduce, elements, row, lanes, {});
       if (alongRows_) total = reduceLanes(total, [&](Val a, Val b) { return combine(reduce, a, b); });
       elements.provide(reduce, total);
     }
     if (!fusion_.isRowProgram()) return elements.finish(row, total);
-    const auto finish = [&](const Expr& column, const Lanes& some) {
-      Elements each = elements.with(some);
-      const Coordinates at = joined(row, {column});
-      each.finish(at, each.read(fusion_.hero()->getResult(0), at));
+    const auto finisher = [&](bool isKept) {
+      return [&, isKept](const Expr& column, const Lanes& some) {
+        Elements each = elements.with(some);
+        const Coordinates at = joined(row, {column});
+        if (isKept) each.provide(keptValue_, task_.at(kept_, column - some.index).load(lanes_));
+        each.finish(at, each.read(fusion_.hero()->getResult(0), at));
+      };
     };
-    if (alongRows_)
-      task_.forEachVector(columns_.shape[0], lanes_, finish);
-    else
-      task_.forEach(columns_.shape[0], [&](const Expr& column) { finish(column, lanes); });
+    const auto finish = finisher(false);
+    const Expr& length = columns_.shape[0];
+    if (!alongRows_) return task_.forEach(length, [&](const Expr& column) { finish(column, lanes); });
+    if (!keptValue_) return task_.forEachVector(length, lanes_, finish, task_.unrollingOfFusion());
+    task_.when(
+        kLongestKeptRow - length, [&] { task_.forEachVector(length, lanes_, finisher(true)); },
+        [&] { task_.forEachVector(length, lanes_, finish); });
   }
 
-  static Val combine(ir::ReduceOp reduce, Val a, Val b) {
+  // A row that is too long to keep overwrites one last place.
+  Val keepExponential(Elements& elements, const Coordinates& at, const Expr& column) {
+    const Val difference = elements.read(keptValue_.getDefiningOp()->getOperand(0), at).spread(lanes_);
+    const Val value = isDouble(difference) ? exp(difference) : expOfDifference(difference);
+    task_
+        .at(kept_, provablyAtMost(columns_.shape[0], kLongestKeptRow) ? column : min(column, kLongestKeptRow))
+        .aligned(kept_.elementBytes())
+        .store(value);
+    return value;
+  }
+
+  Val combine(ir::ReduceOp reduce, Val a, Val b) const {
+    // A NaN reaches a softmax's sum anyway.
+    if (keptValue_ && reduce.getReduction() == ir::Reduction::maximum) return max(a, b);
     return codegen::combine(reduce.getReduction(), ir::dtypeOf(reduce), a, b);
   }
   Val identity(ir::ReduceOp reduce) {
     return identityOf(task_, reduce.getReduction(), ir::dtypeOf(reduce)).spread(lanes_);
   }
 
-  // Windows that lie clear of any padding, as most do, are read without checks.
-  Val reduceWindow(ir::ReduceOp reduce, const Elements& elements, const Coordinates& row,
-                   const Lanes& lanes) {
-    std::vector<Coordinates> taps;
-    // Of guards that differ by a constant, only the lowest matters.
-    std::map<Expr, int64_t, ir::ExprOrder> lowest;
-    for (int64_t tap = 0; tap < ir::product(columns_.shape).constantTerm(); ++tap) {
-      taps.push_back(joined(row, columns_.coordinates(ir::delinearize(tap, columns_.shape))));
-      for (const Expr& guard : codegen::footprintOf(reduce.getSource(), taps.back()).padGuards) {
-        int64_t& constant =
-            lowest.try_emplace(guard - guard.constantTerm(), guard.constantTerm()).first->second;
-        constant = std::min(constant, guard.constantTerm());
-      }
-    }
-    const auto sum = [&](bool isClear) {
-      Elements each = elements.with(lanes);
-      if (isClear) each.assumeNoPadding();
-      Val total;
-      for (const Coordinates& at : taps) {
-        const Val value = each.read(reduce.getSource(), at).spread(lanes_);
-        total = total ? combine(reduce, total, value) : value;
-      }
-      return Vals{total ? total : identity(reduce)};
-    };
-    std::vector<Expr> guards;
-    guards.reserve(lowest.size());
-    for (const auto& [variable, constant] : lowest) guards.push_back(variable + constant);
-    if (guards.empty()) return sum(false)[0];
-    return task_.ifElse(
-        ~anyLane(~task_.allHold(guards, lanes)), [&] { return sum(true); }, [&] { return sum(false); })[0];
-  }
-
   // Combines along the loops for which `counters` has no value yet.
   Val reduceAxes(ir::ReduceOp reduce, const Elements& elements, const Coordinates& row, const Lanes& lanes,
                  const Coordinates& counters) {
     const auto read = [&](const Expr& counter, const Lanes& some) {
-      return elements.with(some).read(reduce.getSource(),
-                                      joined(row, columns_.coordinates(joined(counters, {counter}))));
+      Elements each = elements.with(some);
+      const Coordinates at = joined(row, columns_.coordinates(joined(counters, {counter})));
+      return reduce.getSource() == keptValue_ ? keepExponential(each, at, counter - some.index)
+                                              : each.read(reduce.getSource(), at);
     };
     const bool isInnermost = counters.size() + 1 == columns_.shape.size();
     const auto part = [&](const Expr& start, const Expr& count) {
@@ -157,17 +152,20 @@ class ReductionEmitter {
         const int64_t dividing = std::gcd(count.knownDivisor(), kVectorsPerTurn * lanes_) / lanes_;
         const bool needsRemainder = dividing <= 1 && !provablyAtMost(count, 2 * kVectorsPerTurn * lanes_);
         const bool isCheap =
+            reduce.getSource() == keptValue_ ||
             llvm::count_if(fusion_.body(), llvm::IsaPred<ir::MapOp>) <= kMostRepeatedOperations;
         const int64_t together = needsRemainder && isCheap ? kVectorsPerTurn : dividing;
         const Expr turns = together > 1 ? floorDiv(count, together * lanes_) : 0;
         const Lanes all = task_.makeLanes(lanes_);
         const auto addTurn = [&](const Expr& turn, const Vals& total) {
           Val sum;
-          for (int64_t vector = 0; vector < together; ++vector) {
-            const Val next =
-                read(start + (turn * together + vector) * lanes_ + all.index, all).spread(lanes_);
-            sum = sum ? combine(reduce, sum, next) : next;
-          }
+          task_.interleave([&] {
+            for (int64_t vector = 0; vector < together; ++vector) {
+              const Val next =
+                  read(start + (turn * together + vector) * lanes_ + all.index, all).spread(lanes_);
+              sum = sum ? combine(reduce, sum, next) : next;
+            }
+          });
           return Vals{combine(reduce, total[0], sum)};
         };
         const Vals most =
@@ -203,6 +201,8 @@ class ReductionEmitter {
   const codegen::Fusion& fusion_;
   std::vector<ir::ReduceOp> reductions_;
   mlir::Value source_;
+  mlir::Value keptValue_;
+  Pointer kept_;
   int lanes_ = 0;
   Sweep rows_;
   Sweep columns_;

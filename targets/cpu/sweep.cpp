@@ -60,7 +60,8 @@ std::vector<Expr> offsetsRead(const codegen::Fusion& fusion, mlir::Value tensor,
 }
 
 void forEachVectorOfShare(Task& task, const Sweep& sweep, int lanes, const Expr& cost,
-                          const std::function<void(const Coordinates&, const Lanes&)>& body) {
+                          const std::function<void(const Coordinates&, const Lanes&)>& body,
+                          Unrolling unrolling) {
   const Expr length = sweep.shape.back();
   // A long line is cut into pieces, so that it is shared too.
   const int64_t vectorsPerPiece =
@@ -75,10 +76,13 @@ void forEachVectorOfShare(Task& task, const Sweep& sweep, int lanes, const Expr&
     const int step = length.knownDivisor() % lanes == 0 ? lanes : 1;
     const Expr count =
         isCut ? task.let(min(floorDiv(length - start, step), piece / step), piece / step + 1) * step : length;
-    task.forEachVector(count, lanes, [&](const Expr& position, const Lanes& some) {
-      counters.back() = start + position;
-      body(sweep.coordinates(counters), some);
-    });
+    task.forEachVector(
+        count, lanes,
+        [&](const Expr& position, const Lanes& some) {
+          counters.back() = start + position;
+          body(sweep.coordinates(counters), some);
+        },
+        unrolling);
   });
 }
 

@@ -20,13 +20,19 @@ struct Sweep {
   Sweep withUsefulLanes(int lanes) const;
 };
 
+inline Coordinates joined(Coordinates outer, const Coordinates& inner) {
+  llvm::append_range(outer, inner);
+  return outer;
+}
+
 // Each expression that decides where reading `tensor` at `at` goes. For a tensor that chooses among elements
 // by their coordinates, the coordinates themselves.
 std::vector<Expr> offsetsRead(const codegen::Fusion& fusion, mlir::Value tensor, const Coordinates& at);
 
 // Shares the sweep among tasks. `cost` is the number of elements that are read for each one visited.
 void forEachVectorOfShare(Task& task, const Sweep& sweep, int lanes, const Expr& cost,
-                          const std::function<void(const Coordinates&, const Lanes&)>& body);
+                          const std::function<void(const Coordinates&, const Lanes&)>& body,
+                          Unrolling unrolling);
 
 // About what a task should read: a few microseconds of work.
 inline constexpr int64_t kElementsPerTask = 16384;

@@ -81,18 +81,34 @@ Lanes Task::firstLanes(int count, const Expr& active) {
   return lanes;
 }
 
-Vals Task::foldVectors(const Expr& extent, int lanes, const Vals& initial, const VectorBody& body) {
-  constexpr int64_t kMostUnrolled = 4;
+Vals Task::foldVectors(const Expr& extent, int lanes, const Vals& initial, const VectorBody& body,
+                       Unrolling unrolling) {
   const Lanes all = makeLanes(lanes);
   const Expr whole = floorDiv(extent, lanes);
-  const auto wholeVector = [&](const Expr& vector, const Vals& carried) {
-    return body(vector * lanes + all.index, all, carried);
+  const auto wholeVectors = [&](const Expr& first, int64_t count, Vals carried) {
+    const auto emit = [&] {
+      for (const int64_t vector : llvm::seq(count))
+        carried = body((first + vector) * lanes + all.index, all, carried);
+    };
+    unrolling == Unrolling::interleaved ? interleave(emit) : emit();
+    return carried;
   };
   Vals values = initial;
-  if (whole.isConstant() && whole.constantTerm() <= kMostUnrolled)
-    for (int64_t vector = 0; vector < whole.constantTerm(); ++vector) values = wholeVector(vector, values);
-  else
-    values = fold(whole, values, wholeVector);
+  if (unrolling != Unrolling::never && whole.isConstant() && whole.constantTerm() <= kChains) {
+    values = wholeVectors(0, whole.constantTerm(), values);
+  } else {
+    const Expr turns = unrolling == Unrolling::interleaved ? floorDiv(whole, kChains) : 0;
+    values = fold(turns, values, [&](const Expr& turn, const Vals& carried) {
+      return wholeVectors(turn * kChains, kChains, carried);
+    });
+    const Expr done = turns * kChains;
+    if (unrolling == Unrolling::interleaved && whole.isConstant())
+      values = wholeVectors(done, (whole - done).constantTerm(), values);
+    else
+      values = fold(whole - done, values, [&](const Expr& vector, const Vals& carried) {
+        return wholeVectors(turns == 0 ? vector : let(done + vector, whole), 1, carried);
+      });
+  }
   const Expr rest = extent - whole * lanes;
   if (rest == 0) return values;
   const auto lastVector = [&] {
@@ -103,11 +119,63 @@ Vals Task::foldVectors(const Expr& extent, int lanes, const Vals& initial, const
 }
 
 void Task::forEachVector(const Expr& extent, int lanes,
-                         const std::function<void(const Expr&, const Lanes&)>& body) {
-  foldVectors(extent, lanes, {}, [&](const Expr& at, const Lanes& some, const Vals&) {
-    body(at, some);
-    return Vals{};
-  });
+                         const std::function<void(const Expr&, const Lanes&)>& body, Unrolling unrolling) {
+  foldVectors(
+      extent, lanes, {},
+      [&](const Expr& at, const Lanes& some, const Vals&) {
+        body(at, some);
+        return Vals{};
+      },
+      unrolling);
+}
+
+bool Task::hasLongChains() const {
+  using enum ir::ScalarOp;
+  return processor_.vectorBytes > byteWidth(DType::f64) &&
+         llvm::any_of(fusion().body().getOps<ir::MapOp>(), [](ir::MapOp map) {
+           return ir::dtypeOf(map) != DType::f64 &&
+                  llvm::is_contained({exp, log, tanh, sigmoid, erf, gelu, geluTanh}, map.getFunction());
+         });
+}
+
+void Task::interleave(const std::function<void()>& body) {
+  mlir::Operation* start = i32(0).mlir().getDefiningOp();
+  body();
+  const mlir::Block::iterator end = builder().getInsertionPoint();
+  // By the length of the longest chain that ends in them.
+  std::map<int, std::vector<mlir::Operation*>> levels;
+  llvm::DenseMap<mlir::Operation*, int> depths;
+  for (mlir::Operation& op : llvm::make_range(++start->getIterator(), end)) {
+    int depth = 0;
+    op.walk([&](mlir::Operation* inner) {
+      for (const mlir::Value operand : inner->getOperands())
+        depth = std::max(depth, depths.lookup(operand.getDefiningOp()));
+    });
+    // Stores come last, since one may overwrite an input.
+    levels[op.getNumResults() == 0 ? INT_MAX : depths[&op] = depth + 1].push_back(&op);
+  }
+  for (const auto& [depth, level] : levels) {
+    for (mlir::Operation* op : level) op->moveBefore(op->getBlock(), end);
+    keepAbreast(level);
+  }
+}
+
+// Short of registers, LLVM would finish one polynomial before it starts the next.
+void Task::keepAbreast(llvm::ArrayRef<mlir::Operation*> level) {
+  if (processor_.architecture != Architecture::x86 || processor_.tiles == Tiles::emulated) return;
+  const mlir::Type type = vectorType(f32Type(), processor_.lanes(DType::f32));
+  Vals chains;
+  for (mlir::Operation* op : level)
+    if (mlir::isa<mlir::LLVM::FMAOp>(op) && op->getResult(0).getType() == type)
+      chains.emplace_back(*this, op->getResult(0));
+  if (chains.size() < 2 || chains.size() > 2 * kChains) return;
+  std::vector<std::string> constraints(chains.size(), "=v");
+  for (const size_t number : llvm::seq(chains.size())) constraints.push_back(toText(number));
+  const Vals same = assembly("", llvm::join(constraints, ","), std::vector(chains.size(), type), chains,
+                             /*hasSideEffects=*/false);
+  mlir::Operation* pin = same[0].mlir().getDefiningOp()->getOperand(0).getDefiningOp();
+  for (const auto [before, after] : llvm::zip(chains, same))
+    before.mlir().replaceAllUsesExcept(after.mlir(), pin);
 }
 
 Pointer Task::pinned(const Pointer& address) {

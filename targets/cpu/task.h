@@ -18,6 +18,11 @@ using ir::Shape;
 
 inline constexpr int64_t kCacheLineBytes = 64;
 
+// That many interleaved chains keep the vector units busy, and still fit in 16 registers.
+inline constexpr int kChains = 4;
+
+enum class Unrolling : uint8_t { never, ifFew, interleaved };
+
 class Task : public codegen::Kernel {
  public:
   Task(codegen::Fusion fusion, const Processor& processor) : Kernel(fusion, 64), processor_(processor) {}
@@ -44,9 +49,18 @@ class Task : public codegen::Kernel {
   Lanes firstLanes(int count, const Expr& active);
   // Covers [0, extent) with vectors, of which only the last has a mask. `at` depends on the lanes' index.
   using VectorBody = std::function<Vals(const Expr& at, const Lanes&, const Vals& carried)>;
-  Vals foldVectors(const Expr& extent, int lanes, const Vals& initial, const VectorBody& body);
+  Vals foldVectors(const Expr& extent, int lanes, const Vals& initial, const VectorBody& body,
+                   Unrolling unrolling = Unrolling::ifFew);
   void forEachVector(const Expr& extent, int lanes,
-                     const std::function<void(const Expr& at, const Lanes&)>& body);
+                     const std::function<void(const Expr& at, const Lanes&)>& body,
+                     Unrolling unrolling = Unrolling::ifFew);
+
+  // Whether the fusion has an elementary function. Its polynomial is so long a chain of dependent operations
+  // that a processor cannot look far enough ahead to overlap one vector's with the next's.
+  bool hasLongChains() const;
+  Unrolling unrollingOfFusion() const { return hasLongChains() ? Unrolling::interleaved : Unrolling::ifFew; }
+  // Lets the independent chains that `body` emits take turns. None may read what another stores.
+  void interleave(const std::function<void()>& body);
 
   Pointer asBytes(const Pointer& address) { return {address.address(), integerType(8)}; }
   // The same address, which LLVM will not compute again inside a later loop.
@@ -66,6 +80,8 @@ class Task : public codegen::Kernel {
   Val permute(const std::function<Val()>& table, Val codes) override;
 
  private:
+  void keepAbreast(llvm::ArrayRef<mlir::Operation*> level);
+
   const Processor& processor_;
   Val task_;
   Pointer scratch_;

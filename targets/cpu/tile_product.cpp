@@ -1,4 +1,5 @@
 // Products in tile registers, which load rows that lie at a steady stride. Other rows are gathered first.
+// The vector units finish one tile's sums while the tile unit computes the next's.
 #include "targets/cpu/product_emitter.h"
 #include "targets/cpu/tile_unit.h"
 
@@ -18,29 +19,57 @@ class TileProductEmitter : ProductEmitter {
         lanes_(kTileRowBytes / elementBytes_),
         turns_(ceilDiv(depth_, lanes_)),
         gatheredStride_(floorDiv(spreadRowBytes(turns_ * kTileRowBytes), elementBytes_)),
-        gathered_(task.allocate(task.storageType(tile_.dot.lhs), gatheredStride_ * tile_.rows)) {}
+        gathered_(task.allocate(task.storageType(tile_.dot.lhs), gatheredStride_ * tile_.rows)),
+        stride_(strideOfWholeRows(op_.getLhs(), lanes_)),
+        unfinished_(task.allocate(task.indexType(), 4)) {}
 
   std::string emit() {
     TileUnit unit(task_, tile_.dot.lhs);
+    setUnfinished(0, 0, 0, 0);
     forEachTile([&](const Rows& rows) {
-      const TileUnit::Matrix left = leftOperand(rows);
+      // Whole registers are read, so the last tile starts early rather than end past the operand.
+      const Expr spare = ir::roundUp(rows.count, kTileRows) - rows.count;
+      const Expr early =
+          stride_ ? task_.bind(select(task_.value(rows.first - spare) < 0, 0, task_.value(spare)), kTileRows)
+                  : 0;
+      const TileUnit::Matrix left = leftOperand(rows, early);
       forEachPanel(rows, 0, [&](const Work& work) {
+        const Expr share = ceilDiv(tile_.rows, max(turns_, 1));
+        task_.when(-turns_, [&] { finishSome(0, tile_.rows); });
         unit.multiply({.left = left,
                        .rows = rows.count,
                        .panel = packedAt(work.panel, 0, 0),
                        .vectors = tile_.vectors,
                        .turns = turns_,
-                       .sums = {work.sums, task_.i64(tile_.width() * work.sums.elementBytes())},
+                       .sums = {sums_, task_.i64(tile_.width() * sums_.elementBytes())},
                        .keepsPanel = schedule_.panelsPerStage == 1},
-                      [&](const Expr& turn) { prefetch(work, turn); });
-        finish(work);
+                      [&](const Expr& turn) {
+                        prefetch(work, turn);
+                        finishSome(turn * share, share);
+                      });
+        setUnfinished(rows.first, rows.count, work.panel, early);
       });
     });
     unit.release();
+    finishSome(0, tile_.rows);
     return description();
   }
 
  private:
+  void setUnfinished(const Expr& firstRow, const Expr& rows, const Expr& panel, const Expr& early) {
+    for (const auto [i, field] : llvm::enumerate(std::array{firstRow, rows, panel, early}))
+      (unfinished_ + static_cast<int64_t>(i)).store(task_.value(field));
+  }
+
+  void finishSome(const Expr& start, const Expr& most) {
+    const auto field = [&](int64_t i, const Expr& extent) {
+      return task_.bind((unfinished_ + i).load(), extent);
+    };
+    const Expr count = task_.let(max(min(field(1, tile_.rows + 1) - start, most), 0), tile_.rows + 1);
+    finish(task_.let(field(0, rows_) + start, rows_), count, field(2, ceilDiv(columns_, tile_.width())),
+           task_.at(sums_, (field(3, kTileRows) + start) * tile_.width()));
+  }
+
   void prefetch(const Work& work, const Expr& turn) {
     const Expr bytes = prefetchStep_ * kTileRows;
     task_.forEach(ceilDiv(bytes, kCacheLineBytes), [&](const Expr& line) {
@@ -48,21 +77,20 @@ class TileProductEmitter : ProductEmitter {
     });
   }
 
-  TileUnit::Matrix leftOperand(const Rows& rows) {
+  TileUnit::Matrix leftOperand(const Rows& rows, const Expr& early) {
     const auto gathered = [&] {
       task_.forEach(rows.count, [&](const Expr& row) { gatherRow(rows.first + row, row * gatheredStride_); });
       return Vals{gathered_.address(), task_.value(gatheredStride_ * elementBytes_)};
     };
-    const std::optional<Expr> stride = strideOfWholeRows(op_.getLhs(), lanes_);
     const auto inPlace = [&] {
-      const ir::Access access = ir::traceOperand(op_.getLhs(), Coordinates{batch_, rows.first, 0});
+      const ir::Access access =
+          ir::traceOperand(op_.getLhs(), Coordinates{batch_, task_.let(rows.first - early, rows_), 0});
       return Vals{task_.at(task_.input(access.root), access.offset()).address(),
-                  task_.value(*stride * elementBytes_)};
+                  task_.value(*stride_ * elementBytes_)};
     };
-    // A register that is not full would read past the operand's end.
-    const Vals left = stride
-                          ? task_.ifElse(equal(task_.value(mod(rows.count, kTileRows)), 0), inPlace, gathered)
-                          : gathered();
+    const Vals left =
+        stride_ ? task_.ifElse(equal(task_.value(mod(rows.count + early, kTileRows)), 0), inPlace, gathered)
+                : gathered();
     return {{left[0], gathered_.elementType()}, left[1]};
   }
 
@@ -98,6 +126,9 @@ class TileProductEmitter : ProductEmitter {
   Expr turns_;
   Expr gatheredStride_;
   Pointer gathered_;
+  std::optional<Expr> stride_;
+  // Where the tile belongs whose sums are in memory.
+  Pointer unfinished_;
 };
 
 }  // namespace

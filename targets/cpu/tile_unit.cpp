@@ -49,26 +49,29 @@ void TileUnit::release() {
 void TileUnit::multiply(const Product& product, const std::function<void(const Expr&)>& afterTurn) {
   const int vectors = product.vectors;
   const int64_t stepBytes = int64_t{vectors} * kTileRowBytes;
-  const auto withHeight = [&](int height) {
-    for (int sum = 0; sum < height * vectors; ++sum) zero(sum);
-    task_.forEach(product.turns, [&](const Expr& turn) {
-      const Matrix left{task_.at(task_.asBytes(product.left.start), turn * kTileRowBytes),
-                        product.left.rowBytes};
-      const Matrix right{task_.at(task_.asBytes(product.panel), turn * kTileRows * stepBytes),
-                         task_.i64(stepBytes)};
-      for (int down = 0; down < height; ++down) {
-        load(kFirstLeft + down, partOf(left, down, 0), !product.keepsPanel);
-        for (int across = 0; across < vectors; ++across) {
-          if (down == 0) load(kFirstRight + across, partOf(right, 0, across), product.keepsPanel);
-          addProduct(down * vectors + across, kFirstLeft + down, kFirstRight + across);
-        }
-      }
-      if (afterTurn) afterTurn(turn);
-    });
-    for (int sum = 0; sum < height * vectors; ++sum)
-      store(sum, partOf(product.sums, sum / vectors, sum % vectors));
+  const auto forEachHalf = [&](const std::function<void(int)>& body) {
+    body(0);
+    task_.when(product.rows - kTileRows - 1, [&] { body(1); });
   };
-  task_.when(product.rows - kTileRows - 1, [&] { withHeight(2); }, [&] { withHeight(1); });
+  for (const int sum : llvm::seq(2 * vectors)) zero(sum);
+  task_.forEach(product.turns, [&](const Expr& turn) {
+    const Matrix left{task_.at(task_.asBytes(product.left.start), turn * kTileRowBytes),
+                      product.left.rowBytes};
+    const Matrix right{task_.at(task_.asBytes(product.panel), turn * kTileRows * stepBytes),
+                       task_.i64(stepBytes)};
+    forEachHalf([&](int down) {
+      load(kFirstLeft + down, partOf(left, down, 0), !product.keepsPanel);
+      for (const int across : llvm::seq(vectors)) {
+        if (down == 0) load(kFirstRight + across, partOf(right, 0, across), product.keepsPanel);
+        addProduct(down * vectors + across, kFirstLeft + down, kFirstRight + across);
+      }
+    });
+    if (afterTurn) afterTurn(turn);
+  });
+  forEachHalf([&](int down) {
+    for (const int across : llvm::seq(vectors))
+      store(down * vectors + across, partOf(product.sums, down, across));
+  });
 }
 
 void TileUnit::zero(int tile) {

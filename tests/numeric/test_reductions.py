@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import BFLOAT16, Input, assert_agree, each, f32, onnx_reference, random
+from harness import BFLOAT16, Input, assert_agree, each, f32, make_model, onnx_reference, random
 
 SIZES = each(n=[1, 3, 17, 2, 70], m=[1, 15, 64, 1025, 5])
 AXES = [[0], [1], [2], [0, 2], [-1, 1], [0, 1, 2]]
@@ -126,6 +126,18 @@ def test_layer_norms_and_softmax_rows(device, width):
     device.check(build, Input("n", width), Input(width), sizes=sizes, opset=23, reference=onnx_reference)
 
 
+def test_softmax_of_special_and_of_very_long_rows(device):
+    program = device.compile(make_model(lambda op, x: op.Softmax(x), Input("n", "m")))
+    special = np.tile(np.linspace(-100, 0, 70, dtype=np.float32), (5, 1))
+    special[1, 3], special[2, 69], special[3, 40], special[4] = np.nan, np.inf, -np.inf, -np.inf
+    for x in (special, random(2, 300_001)):
+        with np.errstate(invalid="ignore"):
+            weights = np.exp(x.astype(float) - x.max(1, keepdims=True))
+        expected = weights / weights.sum(1, keepdims=True)
+        atol = 1e-44 if device.keeps_subnormals() else 2e-38
+        np.testing.assert_allclose(*program.run({"x0": x}).values(), expected, rtol=2e-5, atol=atol)
+
+
 def test_channel_norms(device):
     scale, bias = random(12), random(12, seed=1)
 
@@ -168,6 +180,20 @@ def test_pools(device, window):
 
     spatial = ["h", "w", 5][: len(window["kernel_shape"])]
     device.check(build, Input("n", 19, *spatial), sizes=each(n=[1, 2, 1], h=[4, 7, 18], w=[5, 12, 35]))
+
+
+@pytest.mark.parametrize(("window", "stride"), [(3, 1), (3, 2), (5, 1), (7, 1), (11, 3)])
+@pytest.mark.parametrize("width", [6, 14, 15, "w"])
+def test_depthwise_convolutions_in_strips(device, window, stride, width):
+    """The first convolution puts the channels last, and every width leaves another remainder."""
+
+    def build(op, x):
+        x = op.Conv(x, random(19, 2, 1, 1))
+        taps = random(19, 1, window, window) / window
+        return op.Sigmoid(op.Conv(x, taps, group=19, pads=[window // 2] * 4, strides=[stride] * 2))
+
+    sizes = each(w=[1, 2, 3, 4, 9, 23] if width == "w" else [width])
+    device.check(build, Input(2, 2, 5, width), sizes=sizes)
 
 
 def test_max_pool_pads_with_nothing(device):

@@ -20,20 +20,24 @@ def rounded(x):
     return x.astype(BFLOAT16).astype(np.float32)
 
 
-def check_rounded(device, build, *inputs, sizes):
+def check_rounded(device, build, *inputs, sizes, given=lambda x: x):
     """One product's sums are those of float32, from operands that are rounded."""
     model = make_model(build, *inputs)
     program, expect = device.compile(model, precision="bf16"), onnx_runtime(model)
     for chosen in sizes:
         feeds = feeds_for(inputs, chosen)
         (expected,) = expect({name: rounded(x) for name, x in feeds.items()})
-        assert_agree(*program.run(feeds).values(), expected, note=str(chosen))
+        assert_agree(
+            *program.run({name: given(x) for name, x in feeds.items()}).values(), expected, note=str(chosen)
+        )
 
 
-@pytest.mark.parametrize(("depth", "columns"), [(6, 50), (32, 16), (70, 37), (192, 96), (1056, 160)])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(6, 50), (24, 40), (32, 16), (64, 1536), (70, 37), (192, 96), (1056, 160)]
+)
 def test_products_with_weights(device, depth, columns):
     right, bias = rounded(random(depth, columns)), random(columns)
-    sizes = each(n=[0, 1, 16, 17, 32, 48, 77, 530])
+    sizes = each(n=[0, 1, 16, 17, 32, 33, 48, 77, 530])
     check_rounded(device, lambda op, x: op.Add(op.MatMul(x, right), bias), Input("n", depth), sizes=sizes)
 
 
@@ -53,16 +57,22 @@ def test_products_of_two_inputs(device):
         (20, 3, {"pads": [2, 0, 1, 3], "dilations": [2, 1]}),
         (3, 7, {"pads": [3] * 4, "strides": [2, 2]}),
         (1, 6, {}),
+        (512, 3, {"pads": [1] * 4}),
         (32, 1, {"strides": [2, 2]}),
         (2, 3, {"pads": [1] * 4}),
         (16, 3, {"pads": [1] * 4, "group": 2}),
     ],
 )
 def test_convolutions(device, channels, window, attributes):
-    taps = rounded(random(40, channels, window, window))
+    """The image is rounded beforehand, since odd windows may stay in float32."""
+    taps = rounded(random(40 if channels < 256 else 256, channels, window, window))
     image = Input("n", channels * attributes.get("group", 1), 11, "w")
     check_rounded(
-        device, lambda op, x: op.Conv(x, taps, **attributes), image, sizes=each(n=[1, 2], w=[16, 9])
+        device,
+        lambda op, x: op.Conv(x, taps, **attributes),
+        image,
+        sizes=each(n=[1, 2], w=[16, 9]),
+        given=rounded,
     )
 
 

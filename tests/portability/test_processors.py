@@ -104,13 +104,11 @@ def test_product_loops_keep_their_sums_in_registers_and_near_the_peak(
     assert loop.count(instruction) >= 12
     assert not re.search(r"Spill|Reload|\[sp\b|\(%rsp\)", loop), loop
     triple = "x86_64" if core == "alderlake" else "aarch64"
-    command = ["llvm-mca-22", f"-mtriple={triple}", f"-mcpu={core}", "-iterations=100"]
+    command = ["llvm-mca-22", f"-mtriple={triple}", f"-mcpu={core}", "-iterations=1000"]
     report = subprocess.run(command, input=loop, capture_output=True, text=True, check=True).stdout
-    share = 100 * loop.count(instruction) / peak / int(re.search(r"Total Cycles: +(\d+)", report)[1])
+    share = 1000 * loop.count(instruction) / peak / int(re.search(r"Total Cycles: +(\d+)", report)[1])
     print(f"{target} {core} {instruction}: {share:.0%} of peak")
-    # Pairing the rows for `usmmla` takes more instructions than the V2's model can issue beside it.
-    least = 0.65 if (core, instruction) == ("neoverse-v2", "usmmla") else 0.8
-    assert least <= share <= 1, loop
+    assert 0.8 <= share <= 1, loop
 
 
 @pytest.mark.parametrize(
