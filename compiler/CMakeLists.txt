@@ -4,7 +4,7 @@ planish_component(artifact_writer SOURCES artifact_writer.cpp USES planish_runti
 planish_component(
   compiler MLIR
   SOURCES constant_folder.cpp kernel_set.cpp pipeline.cpp program_builder.cpp size_table.cpp stages.cpp
-          cache.cpp places.cpp source.cpp standalone/entry_points.cpp standalone/standalone.cpp
+          cache.cpp places.cpp source.cpp standalone/entry_points.cpp standalone/standalone.cpp tuning.cpp
   USES planish_artifact_writer planish_cpu planish_cuda planish_onnx planish_spirv)
 
 file(READ standalone/loader.mjs loader)

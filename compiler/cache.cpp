@@ -69,13 +69,14 @@ void addHardware(CacheKey& key, const std::vector<std::string>& targets) {
 
 CacheKey::CacheKey(const CompileOptions& options) {
   // A new option does not compile until it is named here.
-  const auto& [targets, shapes, precision, maxInstructionSet, subgroups, tensorCores, outputs, state,
+  const auto& [targets, shapes, precision, maxInstructionSet, subgroups, tensorCores, tune, outputs, state,
                lastPositionOnly, dumpDirectory, cache, progress] = options;
   add(buildIdentifier());
   add(toText(guardsPages()));
   addEach(*this, targets);
   addHardware(*this, targets);
-  add(toText(shapes.size(), " ", state.size(), " ", static_cast<int>(precision), subgroups, tensorCores));
+  add(toText(shapes.size(), " ", state.size(), " ", static_cast<int>(precision), subgroups, tensorCores,
+             tune));
   for (const auto& [name, shape] : shapes) {
     add(name);
     addEach(*this, shape);

@@ -13,7 +13,7 @@ class KernelSet {
  public:
   // Compiles in parallel. `kind` names the stage, and starts each symbol.
   KernelSet(llvm::ArrayRef<ir::FusionOp> fusions, const codegen::Target& target, const std::string& kind,
-            Stages& stages);
+            Stages& stages, const std::function<int(const std::string&)>& scheduleRank = {});
 
   const codegen::CompiledFusion& operator[](ir::FusionOp fusion) const {
     return compiled_[positions_.at(fusion)];

@@ -31,11 +31,8 @@ Targets makeTargets(const CompileOptions& options) {
       cpus.push_back(name);
     else if (family == "wasm")
       fail("the target 'wasm' is compiled to a file, for a WebAssembly engine to run");
-    else if (family == "cuda" && !(options.subgroups && options.tensorCores))
-      fail("the target '", name,
-           "' cannot do without subgroups or tensor cores. Use vulkan or opencl for that");
     else if (family == "cuda")
-      std::ranges::move(cuda::makeTargets(name), std::back_inserter(targets));
+      std::ranges::move(cuda::makeTargets(name, options), std::back_inserter(targets));
     else if (family == "vulkan" || family == "opencl" || family == "metal")
       targets.push_back(spirv::makeTarget(name, options));
     else
@@ -66,9 +63,20 @@ void lowerPlainly(ir::Graph& graph) {
   passes::simplify(graph);
 }
 
-// Returns the messages of the faults that the kernels may report.
-std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen::Target& target,
-                               Precision precision, const PipelineMode& mode, Stages& stages) {
+// They are made once products have been merged, so that both forms of a block read the same weights.
+void addFormsForOneToken(Lowered& lowered) {
+  for (size_t block = 0, count = lowered.blocks.size(); block < count; ++block) {
+    std::optional<passes::OneToken> form = passes::formForOneToken(*lowered.blocks[block].graph);
+    if (!form) continue;
+    lowered.blocks.push_back({std::move(form->graph), {}});
+    lowered.shortcuts.push_back({block, form->applies});
+  }
+}
+
+Lowered lower(std::vector<ir::Block> given, const codegen::Target& target, Precision precision,
+              const PipelineMode& mode, Stages& stages) {
+  Lowered lowered{std::move(given)};
+  const std::vector<ir::Block>& blocks = lowered.blocks;
   stages.run("lower", blocks, [&](ir::Graph& graph) {
     if (!mode.fuses) return lowerPlainly(graph);
     passes::decomposeAttention(graph,
@@ -82,6 +90,7 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
     if (mode.fuses && target.requirements().device == DeviceKind::cpu) passes::balanceLongWork(graph);
     passes::simplify(graph);
   });
+  if (mode.fuses && target.hasFormForOneToken()) addFormsForOneToken(lowered);
   stages.run("layout", blocks, [&](ir::Graph& graph) {
     passes::applyPrecision(graph, target.precisionFor(precision));
     passes::assignOrders(graph);
@@ -89,14 +98,16 @@ std::vector<std::string> lower(std::span<const ir::Block> blocks, const codegen:
     passes::simplify(graph);
     passes::separateOutputs(graph);
   });
-  std::vector<std::string> faults;
   stages.run("fuse", blocks, [&](ir::Graph& graph) {
     if (!mode.fuses) storeEveryResult(graph);
-    passes::numberFaults(graph, faults);
+    passes::numberFaults(graph, lowered.faults);
     passes::fuse(graph);
     passes::writeInPlace(graph);
+    if (mode.fuses)
+      passes::joinLaunches(graph,
+                           [&](ir::FusionOp fusion) { return target.canJoin(codegen::Fusion(fusion)); });
   });
-  return faults;
+  return lowered;
 }
 
 void noteKernels(llvm::ArrayRef<ir::FusionOp> fusions, const KernelSet& kernels, const PipelineMode& mode) {
@@ -168,14 +179,14 @@ void compileGraph(const std::function<SplitGraph()>& record, const CompileOption
   ConstantFolder folder(writer, stages);
   const auto compileFor = [&](const codegen::Target& target, std::optional<Device> place) {
     stages.beginTarget(place ? toText(*place, ".", target.requirements().name) : target.requirements().name);
-    const std::vector<ir::Block> lowered = blocksAt(place, blocks);
-    const std::vector<std::string> faults = lower(lowered, target, options.precision, mode, stages);
-    const ConstantNumbers constants = folder.fold(lowered, faults);
+    const Lowered lowered = lower(blocksAt(place, blocks), target, options.precision, mode, stages);
+    const ConstantNumbers constants = folder.fold(lowered.blocks, lowered.faults);
     std::vector<ir::FusionOp> fusions;
-    for (const ir::Block& block : lowered) llvm::append_range(fusions, passes::runTimeFusions(*block.graph));
-    const KernelSet kernels(fusions, target, mode.kernelPrefix + "kernel", stages);
+    for (const ir::Block& block : lowered.blocks)
+      llvm::append_range(fusions, passes::runTimeFusions(*block.graph));
+    const KernelSet kernels(fusions, target, mode.kernelPrefix + "kernel", stages, mode.scheduleRank);
     if (mode.noteKernel) noteKernels(fusions, kernels, mode);
-    program.addExecutable(place, lowered, target.requirements(), kernels, constants, faults);
+    program.addExecutable(place, lowered, target.requirements(), kernels, constants);
   };
   for (const codegen::Target* target : targets) compileFor(*target, std::nullopt);
   for (const Device place : placesOf(blocks)) {

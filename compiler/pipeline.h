@@ -29,6 +29,8 @@ struct PipelineMode {
   // If set, is told of each kernel that computes a part of a node, with the label of its step.
   std::function<void(const std::string& node, const std::string& kernel, const std::string& label)>
       noteKernel;
+  // If set, gives codegen::Fusion::scheduleRank for the kernels whose symbols start with this name.
+  std::function<int(const std::string& kernel)> scheduleRank;
 };
 
 // A graph's signature, and its operations.

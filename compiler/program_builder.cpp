@@ -43,6 +43,12 @@ Expr trafficOf(ir::FusionOp fusion) {
   return bytes;
 }
 
+Expr overLaunch(ir::FusionOp first, Expr (*measure)(ir::FusionOp)) {
+  Expr sum;
+  for (const ir::FusionOp fusion : passes::launchedWith(first)) sum = sum + measure(fusion);
+  return sum;
+}
+
 constexpr const char* kArgumentAttribute = "argument";
 
 uint32_t argumentOf(mlir::Operation* op) {
@@ -94,8 +100,9 @@ void ProgramBuilder::describeArguments(const ir::Graph& graph, format::BlockT& b
     op->setAttr(kArgumentAttribute,
                 mlir::Builder(graph.context()).getI64IntegerAttr(std::ssize(block.arguments)));
     const auto kept = op->getAttrOfType<ir::ExprsAttr>(ir::kKeptAttribute);
-    block.arguments.emplace_back(position, sizes_(ir::typeOf(value).storedBytes()),
-                                 sizes_(kept ? kept.value()[0] * byteWidth(ir::dtypeOf(value)) : 0), role);
+    const Expr keptBytes = kept ? kept.value()[0] * byteWidth(ir::dtypeOf(value)) : 0;
+    block.arguments.emplace_back(position, sizes_(keptBytes + ir::typeOf(value).storedBytes()),
+                                 sizes_(keptBytes), role);
   };
   std::set<uint64_t> read;
   for (ir::InputOp input : graph.body().getOps<ir::InputOp>()) {
@@ -189,21 +196,21 @@ void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& bloc
   }
 }
 
-std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(const ir::Graph& fused,
-                                                                       const KernelSet& kernels,
-                                                                       const ConstantNumbers& constants,
-                                                                       format::RoutineT& routine) {
+// Sizes that are known only at run time are rounded up to `granule`.
+ProgramBuilder::Memory ProgramBuilder::assignBuffers(const ir::Graph& fused, const KernelSet& kernels,
+                                                     const ConstantNumbers& constants, int64_t granule) {
   // Until the plan is made, an arena buffer's index is its position among the lifetimes.
   std::vector<passes::Lifetime> lifetimes;
   llvm::DenseMap<mlir::Value, format::Buffer> places;
   std::vector<std::vector<format::Buffer>> buffers;
   for (ir::FusionOp fusion : passes::runTimeFusions(fused)) {
-    const size_t step = buffers.size();
+    if (!passes::joinsEarlierLaunch(fusion)) buffers.emplace_back();
+    const size_t step = buffers.size() - 1;
     const auto allocate = [&](const Expr& bytes) {
-      lifetimes.push_back({ir::roundUp(bytes, kBufferAlignment), step, step});
+      lifetimes.push_back({ir::roundUp(bytes, bytes.isConstant() ? kBufferAlignment : granule), step, step});
       return format::Buffer(lifetimes.size() - 1, Space::Arena);
     };
-    std::vector<format::Buffer>& own = buffers.emplace_back();
+    std::vector<format::Buffer>& own = buffers.back();
     for (mlir::Value value : fusion.getInputs()) {
       auto input = value.getDefiningOp<ir::InputOp>();
       own.push_back(input                       ? format::Buffer(argumentOf(input), Space::Argument)
@@ -226,25 +233,25 @@ std::vector<std::vector<format::Buffer>> ProgramBuilder::assignBuffers(const ir:
   if (guardsPages())
     for (passes::Lifetime& lifetime : lifetimes) lifetime.lastStep = buffers.size();
   std::vector<SizeTable::Slot> offsets(lifetimes.size());
-  routine.arena_bytes = sizes_(0);
+  SizeTable::Slot arenaBytes = sizes_(0);
   for (const std::vector<size_t>& slot : passes::planMemory(lifetimes).slots) {
     std::set<SizeTable::Slot> sizes;
     for (const size_t buffer : slot) {
-      offsets[buffer] = routine.arena_bytes;
+      offsets[buffer] = arenaBytes;
       sizes.insert(sizes_(lifetimes[buffer].bytes));
     }
 
-    routine.arena_bytes = sizes_.sum(routine.arena_bytes, sizes_.largestOf(sizes));
+    arenaBytes = sizes_.sum(arenaBytes, sizes_.largestOf(sizes));
   }
   for (std::vector<format::Buffer>& own : buffers)
     for (format::Buffer& buffer : own)
       if (buffer.space() == Space::Arena) buffer = {offsets[buffer.index()], Space::Arena};
-  return buffers;
+  return {buffers, arenaBytes};
 }
 
-void ProgramBuilder::addExecutable(std::optional<Device> place, std::span<const ir::Block> fused,
+void ProgramBuilder::addExecutable(std::optional<Device> place, const Lowered& lowered,
                                    const codegen::Requirements& requirements, const KernelSet& kernels,
-                                   const ConstantNumbers& constants, const std::vector<std::string>& faults) {
+                                   const ConstantNumbers& constants) {
   format::ExecutableT& executable =
       append(place ? program_.places[siteOf(place) - 1]->executables : program_.executables);
   executable.device = static_cast<format::DeviceKind>(requirements.device);
@@ -252,7 +259,7 @@ void ProgramBuilder::addExecutable(std::optional<Device> place, std::span<const 
   executable.features = requirements.features;
   executable.min_capability = requirements.minCapability;
   executable.max_capability = requirements.maxCapability;
-  executable.faults = faults;
+  executable.faults = lowered.faults;
 
   for (const std::string& code : kernels.modules())
     append(executable.modules).code.assign(code.begin(), code.end());
@@ -271,11 +278,13 @@ void ProgramBuilder::addExecutable(std::optional<Device> place, std::span<const 
     kernel.launches_early = launch.launchesEarly;
     return number->second;
   };
-  for (const auto [number, block] : llvm::enumerate(fused)) {
-    format::RoutineT& routine = append(executable.routines);
-    std::set<SizeTable::Slot> scratch;
-    for (const auto [fusion, buffers] : llvm::zip(passes::runTimeFusions(*block.graph),
-                                                  assignBuffers(*block.graph, kernels, constants, routine))) {
+  const auto addSteps = [&](const ir::Graph& fused, const Expr& applies, int64_t granule) {
+    format::RoutineT& routine = *executable.routines.back();
+    const Memory memory = assignBuffers(fused, kernels, constants, granule);
+    std::set<SizeTable::Slot> scratch{routine.scratch_bytes};
+    const auto firsts =
+        llvm::filter_to_vector(passes::runTimeFusions(fused), std::not_fn(passes::joinsEarlierLaunch));
+    for (const auto [fusion, buffers] : llvm::zip(firsts, memory.buffers)) {
       for (const std::string& feature : kernels[fusion].features)
         if (!llvm::is_contained(executable.features, feature)) executable.features.push_back(feature);
       for (const codegen::Launch& launch : kernels[fusion].launches) {
@@ -283,14 +292,30 @@ void ProgramBuilder::addExecutable(std::optional<Device> place, std::span<const 
         step.kernel = kernelOf(launch, kernels.moduleOf(fusion));
         step.buffers = buffers;
         step.grid = sizes_(launch.grid);
+        step.grid[0] = sizes_.onlyIf(applies, step.grid[0]);
         step.label = ir::nodeOf(fusion);
-        step.flops = sizes_(flopsOf(fusion));
-        step.bytes = sizes_(trafficOf(fusion));
+        step.flops = sizes_(overLaunch(fusion, flopsOf));
+        step.bytes = sizes_(overLaunch(fusion, trafficOf));
         scratch.insert(sizes_(launch.scratchBytes));
       }
     }
-    if (const auto& call = block.exit.call; call && call->ptx) addPtxStep(*call, *call->ptx, executable);
     routine.scratch_bytes = sizes_.largestOf(scratch);
+    routine.arena_bytes = sizes_.largestOf({routine.arena_bytes, sizes_.onlyIf(applies, memory.arenaBytes)});
+  };
+  const size_t count = program_.blocks.size();
+  for (const auto [number, block] : llvm::enumerate(std::span(lowered.blocks).first(count))) {
+    format::RoutineT& routine = append(executable.routines);
+    routine.scratch_bytes = routine.arena_bytes = sizes_(0);
+    Expr applies = 1;
+    for (const auto [index, shortcut] : llvm::enumerate(lowered.shortcuts)) {
+      if (shortcut.block != number) continue;
+      // A mask that grows with each token must not move the other buffers each time.
+      constexpr int64_t kCoarseGranule = 16 << 10;
+      addSteps(*lowered.blocks[count + index].graph, shortcut.applies, kCoarseGranule);
+      applies = applies - shortcut.applies;
+    }
+    if (applies != 0) addSteps(*block.graph, applies, kBufferAlignment);
+    if (const auto& call = block.exit.call; call && call->ptx) addPtxStep(*call, *call->ptx, executable);
     chargeSlots(number);
   }
 }

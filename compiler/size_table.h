@@ -16,6 +16,10 @@ class SizeTable {
   Slot operator()(const ir::Expr& size);
   std::vector<Slot> operator()(const ir::Shape& shape);
   Slot sum(Slot a, Slot b) { return add(format::SizeKind::Add, a, b); }
+  // `condition` is 1 or 0.
+  Slot onlyIf(const ir::Expr& condition, Slot size) {
+    return condition == 1 ? size : add(format::SizeKind::Multiply, (*this)(condition), size);
+  }
   // At least 0.
   Slot largestOf(const std::set<Slot>& slots);
   // Those that were asked for since the last call, and what they are made of, without the symbols.

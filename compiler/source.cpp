@@ -6,6 +6,7 @@
 #include "compiler/onnx/model_file.h"
 #include "compiler/onnx/single_operator.h"
 #include "compiler/standalone/standalone.h"
+#include "compiler/tuning.h"
 #include "runtime/artifact_layout.h"
 #include "runtime/executor.h"
 
@@ -88,7 +89,7 @@ std::shared_ptr<const Artifact> artifactOf(const Source& source, const CompileOp
 
   const File file = File::anonymous(source.name);
   ArtifactWriter writer(file);
-  source.compile(options, writer, {});
+  compileSource(source, options, writer);
   auto artifact = std::make_shared<const Artifact>(MappedFile(file));
   // A source that changed meanwhile may have given the artifact of its new content.
   if (cache && keyOf(source, options) == key) cache->store(key, *artifact);
@@ -101,7 +102,7 @@ void compileToFile(const Source& source, const std::filesystem::path& artifact,
   if (isStandalone(artifact, options)) return compileStandalone(source, artifact, options);
   ReplacementFile replacement(artifact);
   ArtifactWriter writer(replacement.file());
-  source.compile(options, writer, {});
+  compileSource(source, options, writer);
   replacement.commit();
 }
 

@@ -145,12 +145,13 @@ Value attention(Value query, Value key, Value value, Value bias, double scale, b
   const Shape rows(query.shape().begin(), query.shape().end() - 1);
   if (key.size(2) == 0) return full(graph, joined(rows, {value.size(3)}), query.dtype(), 0);
   if (const auto same = bias ? knownSplat(bias.mlir()) : std::nullopt; same && same->real() == 0) bias = {};
+  std::vector<mlir::Value> masks;
   if (bias) {
     requireSameNumbers(query, bias);
-    bias = broadcastTo(bias, joined(rows, {key.size(2)}));
+    masks.push_back(broadcastTo(bias, joined(rows, {key.size(2)})).mlir());
   }
   return evaluated(graph.create<AttentionOp>(joined(rows, {value.size(3)}), query.dtype(), query.mlir(),
-                                             key.mlir(), value.mlir(), bias.mlir(), llvm::APFloat(scale),
+                                             key.mlir(), value.mlir(), masks, llvm::APFloat(scale),
                                              zeroNanRows, mlir::StringAttr()));
 }
 

@@ -215,8 +215,13 @@ def AttentionOp : GraphOp<"attention"> {
   let description = [{
     The query is [B, H, Q, D], the key [B, H, K, D], the value [B, H, K, E] and the bias [B, H, Q, K].
     A row whose scores are all -inf gives NaN. With `zero_nan_rows`, a row whose softmax is NaN gives zeros.
+    The masks are the bias, if any, and then perhaps its summary: see passes::summarizeBias.
   }];
-  let arguments = (ins Tensor:$query, Tensor:$key, Tensor:$value, Optional<Tensor>:$bias, F64Attr:$scale,
+  let extraClassDeclaration = [{
+    mlir::Value getBias() { return getMasks().empty() ? mlir::Value() : getMasks()[0]; }
+    mlir::Value getBiasSummary() { return getMasks().size() < 2 ? mlir::Value() : getMasks()[1]; }
+  }];
+  let arguments = (ins Tensor:$query, Tensor:$key, Tensor:$value, Variadic<Tensor>:$masks, F64Attr:$scale,
                        UnitAttr:$zero_nan_rows, OptionalAttr<StrAttr>:$precision);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, $result)";
 }

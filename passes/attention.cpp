@@ -64,6 +64,13 @@ std::optional<Scores> matchScores(mlir::Value value, const Coordinates& at, int 
   return std::nullopt;
 }
 
+// Exports in half precision take the softmax in float32.
+mlir::Value beforeCast(mlir::Value value, DType from, DType to) {
+  ir::MapOp cast = asMap(value, ScalarOp::cast);
+  const bool fits = cast && ir::dtypeOf(cast.getOperand(0)) == from && ir::dtypeOf(value) == to;
+  return fits && cast.getOperand(0).hasOneUse() ? cast.getOperand(0) : value;
+}
+
 // The x of where(isNan(x), 0, x).
 mlir::Value beforeZeroingNans(mlir::Value value) {
   ir::MapOp select = asMap(value, ScalarOp::select);
@@ -76,8 +83,10 @@ mlir::Value beforeZeroingNans(mlir::Value value) {
 
 ir::Value matchAttention(ir::Graph& graph, ir::ContractionOp mixing) {
   const mlir::Value weights = beforeReshape(mixing.getLhs());
+  const DType dtype = ir::dtypeOf(weights);
   const mlir::Value withNans = beforeZeroingNans(weights);
-  auto softmax = (withNans ? withNans : weights).getDefiningOp<ir::SoftmaxOp>();
+  auto softmax =
+      (withNans ? withNans : beforeCast(weights, DType::f32, dtype)).getDefiningOp<ir::SoftmaxOp>();
   const ir::Shape& flat = ir::shapeOf(mixing.getLhs());
   if (!softmax || !weights.hasOneUse() || ir::shapeOf(softmax).back() != flat[2]) return {};
 
@@ -86,8 +95,8 @@ ir::Value matchAttention(ir::Graph& graph, ir::ContractionOp mixing) {
   const Coordinates at = ir::indicesOver(shape);
   const Coordinates inSoftmax =
       shape == ir::shapeOf(softmax) ? at : ir::delinearize(ir::linearize(at, shape), ir::shapeOf(softmax));
-  const auto scores = matchScores(softmax.getSource(), inSoftmax);
-  if (!scores) return {};
+  const auto scores = matchScores(beforeCast(softmax.getSource(), dtype, DType::f32), inSoftmax);
+  if (!scores || ir::dtypeOf(scores->product.root) != dtype) return {};
   const Coordinates& where = scores->product.coordinates;
   if (where[2] != at[3] || where[0].dependsOn(at[2]) || where[0].dependsOn(at[3]) ||
       where[1].dependsOn(at[3]))
@@ -122,6 +131,33 @@ void recognizeAttention(ir::Graph& graph) {
       contraction.replaceAllUsesWith(attention.mlir());
   }
   dropUnused(graph.body());
+}
+
+void summarizeBias(ir::Graph& graph, ir::AttentionOp attention) {
+  const ir::Shape& whole = ir::shapeOf(attention.getBias());
+  const Coordinates at = ir::indicesOver(whole);
+  const ir::Access access = ir::traceViews(attention.getBias(), at);
+  if (!access.offset().dependsOn(at[2])) return;
+  // What heads or batch items share is summarised once.
+  ir::Shape shape{whole[0], whole[1], whole[2], 2, whole[3]};
+  for (const int axis : {0, 1})
+    if (!access.offset().dependsOn(at[axis])) shape[axis] = 1;
+  graph.insertBefore(attention);
+  const ir::Value bias = view(graph(attention.getBias()), shape,
+                              [](const Coordinates& i) { return Coordinates{i[0], i[1], i[2], i[4]}; });
+  const auto numbers = [&](const ir::Formula& formula) {
+    return cast(iota(graph, shape, formula), DType::i32);
+  };
+  const ir::Value key = numbers([](const Coordinates& i) { return i[4]; });
+  const ir::Value keys = numbers([&](const Coordinates&) { return whole[3]; });
+  const double lowest = bias.dtype() == DType::f16 ? -65504 : -3.38e38;
+  // A bias near the lowest float does not outweigh that one, so then no key counts as hidden.
+  const ir::Value ends = where(lessEqual(bias, lowest), 0, where(lessEqual(bias, lowest / 2), keys, key + 1));
+  const ir::Value found = reduce(ir::Reduction::maximum,
+                                 where(equal(numbers([](const Coordinates& i) { return i[3]; }), 0), ends,
+                                       -where(equal(bias, 0), keys, key)),
+                                 {4});
+  attention.getMasksMutable().append(broadcastTo(found, {whole[0], whole[1], whole[2], 2}).mlir());
 }
 
 void decomposeAttention(ir::Graph& graph, const std::function<bool(ir::AttentionOp)>& isEmitted) {

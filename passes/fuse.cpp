@@ -7,15 +7,10 @@ namespace planish::passes {
 namespace {
 
 constexpr const char* kConstantAttribute = "constant";
+constexpr const char* kStartsAttribute = "starts";
 // Bounds the time that one kernel takes to compile, and the depth of the emitters' recursion.
 constexpr int kMostFusedOperations = 128;
 constexpr size_t kMostRecomputations = 2;
-
-bool rereadsSource(mlir::Operation* op) {
-  return mlir::isa<ir::GatherOp, ir::SortOp>(op) ||
-         (mlir::isa<ir::ViewOp>(op) && typicalSize(ir::typeOf(op->getResult(0)).elements()) >
-                                           typicalSize(ir::typeOf(op->getOperand(0)).elements()));
-}
 
 struct BlockOrder {
   bool operator()(mlir::Operation* a, mlir::Operation* b) const { return a != b && a->isBeforeInBlock(b); }
@@ -23,11 +18,12 @@ struct BlockOrder {
 
 class Planner {
  public:
-  Planner(ir::Graph& graph, const Constness& isConstant) : isConstant_(isConstant) {
+  Planner(ir::Graph& graph, const Constness& isConstant, llvm::DenseSet<mlir::Operation*> prologues)
+      : isConstant_(isConstant), prologues_(std::move(prologues)) {
     for (mlir::Operation& op : graph.body()) storeWhatMustBe(&op);
     // A sum of two products goes to the later one.
     for (mlir::Operation& op : llvm::reverse(graph.body()))
-      if (ir::isHero(&op)) growEpilogue(&op);
+      if (ir::isHero(&op) && !prologues_.contains(&op)) growEpilogue(&op);
     for (mlir::Operation& op : llvm::reverse(graph.body()))
       if (op.getNumResults() == 1) place(&op);
   }
@@ -58,7 +54,7 @@ class Planner {
     // These work in their result's memory.
     if (mlir::isa<ir::SortOp, ir::ScatterOp>(op)) stored_.insert(op->getResult(0));
     for (mlir::Value operand : multiplicands(op).drop_back(op->hasAttr(kDecodesAttribute) ? 1 : 0))
-      stored_.insert(ir::operandRoot(operand));
+      if (!op->hasAttr(kOneRowAttribute)) stored_.insert(ir::operandRoot(operand));
     if (rereadsSource(op)) storeBehindMoves(op->getOperand(0));
     if (isConstant_(op->getResult(0))) return;
     for (mlir::Value operand : op->getOperands())
@@ -68,7 +64,7 @@ class Planner {
   // Where `op` has the hero's element, if it can follow the values in `places` in one kernel.
   std::optional<ir::Coordinates> follow(mlir::Operation* op,
                                         const llvm::DenseMap<mlir::Value, ir::Coordinates>& places) const {
-    if (kernelOf_.contains(op)) return std::nullopt;
+    if (kernelOf_.contains(op) || prologues_.contains(op)) return std::nullopt;
     if (ir::isPermutation(op)) return ir::resultCoordinates(op, places.at(op->getOperand(0)));
     if (!mlir::isa<ir::MapOp, ir::CopyOp>(op)) return std::nullopt;
     if (const ir::TensorType type = ir::typeOf(op->getResult(0)); type.layout().hasPadding(type.shape()))
@@ -130,6 +126,7 @@ class Planner {
   }
 
   const Constness& isConstant_;
+  llvm::DenseSet<mlir::Operation*> prologues_;
   llvm::DenseSet<mlir::Value> stored_;
   // Of heroes and their epilogues.
   llvm::DenseMap<mlir::Operation*, mlir::Value> kernelOf_;
@@ -182,7 +179,24 @@ ir::FusionOp outline(ir::Graph& graph, mlir::Value result, const Planner& planne
     body->getTerminator()->getOperand(0).setType(result.getType());
     dropUnused(*body);
   }
+  for (const ir::NormalizeOp prologue : llvm::to_vector(body->getOps<ir::NormalizeOp>())) {
+    ir::decompose(graph, prologue);
+    dropUnused(*body);
+  }
   return fusion;
+}
+
+void noteBufferStarts(ir::FusionOp fusion) {
+  const auto startOf = [](mlir::Value buffer) {
+    for (mlir::Operation* user : buffer.getUsers())
+      if (const auto kept = user->getAttrOfType<ir::ExprsAttr>(ir::kKeptAttribute)) return kept.value()[0];
+    return ir::Expr();
+  };
+  ir::Shape starts;
+  llvm::append_range(starts, llvm::map_range(fusion.getInputs(), startOf));
+  starts.push_back(startOf(fusion.getResult(0)));
+  if (starts != ir::Shape(starts.size()))
+    fusion->setAttr(kStartsAttribute, ir::ExprsAttr::get(fusion.getContext(), starts));
 }
 
 // Weights that must be decoded into memory then take turns in it.
@@ -196,15 +210,22 @@ void decodeLate(ir::Graph& graph, const Constness& isConstant) {
 
 void fuse(ir::Graph& graph) {
   dropUnused(graph.body());
+  llvm::DenseSet<mlir::Operation*> prologues = copyPrologues(graph);
   const Constness isConstant(graph);
   decodeLate(graph, isConstant);
-  const Planner planner(graph, isConstant);
+  const Planner planner(graph, isConstant, std::move(prologues));
   std::vector<std::pair<mlir::Value, ir::FusionOp>> fusions;
   for (mlir::Operation& op : graph.body())
     if (!mlir::isa<ir::InputOp, ir::ConstantOp, ir::OutputOp>(op) && planner.isStored(op.getResult(0)))
       fusions.emplace_back(op.getResult(0), outline(graph, op.getResult(0), planner, isConstant));
   for (auto& [value, fusion] : fusions) value.replaceAllUsesWith(fusion.getResult(0));
   dropUnused(graph.body());
+  llvm::for_each(graph.body().getOps<ir::FusionOp>(), noteBufferStarts);
+}
+
+std::vector<ir::Expr> bufferStarts(ir::FusionOp fusion) {
+  const auto starts = fusion->getAttrOfType<ir::ExprsAttr>(kStartsAttribute);
+  return starts ? starts.value() : ir::Shape();
 }
 
 bool isConstantFusion(ir::FusionOp fusion) { return fusion->hasAttr(kConstantAttribute); }

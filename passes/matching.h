@@ -3,6 +3,7 @@
 
 #include "ir/builder.h"
 #include "ir/index_maps.h"
+#include "passes/passes.h"
 
 namespace planish::passes {
 
@@ -55,6 +56,13 @@ inline bool isLookUp(mlir::Operation* op) {
 inline int64_t typicalSize(const ir::Expr& size) {
   const int64_t usual = size.estimate(64);
   return usual > 0 ? usual : size.estimate(4096);
+}
+
+inline bool rereadsSource(mlir::Operation* op) {
+  return mlir::isa<ir::GatherOp, ir::SortOp>(op) ||
+         (mlir::isa<ir::ViewOp>(op) && !op->hasAttr(kRecomputesAttribute) &&
+          typicalSize(ir::typeOf(op->getResult(0)).elements()) >
+              typicalSize(ir::typeOf(op->getOperand(0)).elements()));
 }
 
 }  // namespace planish::passes

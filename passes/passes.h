@@ -23,6 +23,11 @@ void hoistSlices(ir::Graph& graph);
 // Decomposes each attention for which `isEmitted` is false.
 void decomposeAttention(ir::Graph& graph, const std::function<bool(ir::AttentionOp)>& isEmitted);
 
+// Gives an attention whose bias differs from query to query a summary of it, which is [B, H, Q, 2] of int32:
+// the end of the keys that a query can see, and minus the number of first keys whose bias is 0. The lowest
+// float hides a key as -inf does. If all are hidden, the end is 0.
+void summarizeBias(ir::Graph& graph, ir::AttentionOp attention);
+
 // Turns products of one tensor with several constant matrices, and their biases, into one wider product.
 void mergeProducts(ir::Graph& graph);
 
@@ -42,6 +47,13 @@ void narrowProducts(ir::Graph& graph, DType lhsType);
 
 // For a CPU: turns products with a vector into sums, and splits long reductions and scatters into parts.
 void balanceLongWork(ir::Graph& graph);
+
+// A block that extends states, for when it adds one position to one sequence. Nothing for other blocks.
+struct OneToken {
+  std::unique_ptr<ir::Graph> graph;
+  ir::Expr applies;  // 1 or 0
+};
+std::optional<OneToken> formForOneToken(const ir::Graph& graph);
 
 // Marks products with the type that their operands may be rounded to, and narrows stored activations.
 void applyPrecision(ir::Graph& graph, Precision precision);
@@ -71,6 +83,18 @@ class Constness {
 // first.
 inline constexpr const char* kDecodesAttribute = "decodes";
 
+// On a contraction with one row, or an attention with one query, whose kernel computes all of its operands.
+inline constexpr const char* kOneRowAttribute = "one_row";
+// On such an attention whose keys and values are each a concat of two parts: what earlier runs left in a
+// state, and the newest position. It then need not wait for that position to be stored.
+inline constexpr const char* kCachedAttribute = "cached";
+// Gives an attention that form, if it can have it.
+void readCacheApart(ir::Graph& graph, ir::AttentionOp attention);
+// On a broadcast whose source is to be computed again for each of its elements.
+inline constexpr const char* kRecomputesAttribute = "recomputes";
+// Returns the operations that are meant for a one-row kernel, and so for no epilogue.
+llvm::DenseSet<mlir::Operation*> copyPrologues(ir::Graph& graph);
+
 // Numbers the operations that can meet bad data, in this attribute, and appends their error messages.
 inline constexpr const char* kFaultAttribute = "fault";
 void numberFaults(ir::Graph& graph, std::vector<std::string>& messages);
@@ -85,6 +109,14 @@ bool isConstantFusion(ir::FusionOp fusion);
 std::vector<ir::FusionOp> runTimeFusions(const ir::Graph& fused);
 inline constexpr const char* kConstantInputsAttribute = "constant_inputs";
 bool isConstantInput(ir::FusionOp fusion, size_t position);
+// How many elements into its buffer each input, and then the result, starts. Empty if all start at 0. A
+// state's new positions are found so, which leaves a kernel's arguments the same from token to token.
+std::vector<ir::Expr> bufferStarts(ir::FusionOp fusion);
+
+void joinLaunches(ir::Graph& fused, const std::function<bool(ir::FusionOp)>& canJoin);
+bool joinsEarlierLaunch(ir::FusionOp fusion);
+// Starts with `first`. The launch has the buffers of each in turn.
+std::vector<ir::FusionOp> launchedWith(ir::FusionOp first);
 
 // After `fuse`, makes it safe for the outputs with ir::kOverwritesAttribute to have their inputs' memory. The
 // maps that compute one from another merge into a fusion with side results, which its body takes as its last

@@ -188,6 +188,7 @@ void bindOptions() {
            [](CompileOptions& self, const std::string& name) { self.maxInstructionSet = name; })
       .def("set_subgroups", [](CompileOptions& self, bool allowed) { self.subgroups = allowed; })
       .def("set_tensor_cores", [](CompileOptions& self, bool allowed) { self.tensorCores = allowed; })
+      .def("set_tune", [](CompileOptions& self, bool tunes) { self.tune = tunes; })
       .def("set_cache", [](CompileOptions& self, bool enabled) { self.cache.enabled = enabled; })
       .def("set_cache", [](CompileOptions& self, const Path& folder) { self.cache.directory = folder; })
       .def("set_cache_bytes", [](CompileOptions& self, int64_t bytes) { self.cache.maxBytes = bytes; });

@@ -69,10 +69,9 @@ TensorView Flow::viewOf(const format::Argument& argument, const Arguments& argum
   TensorView view{DType::u8, sizes_.slots().subspan(argument.bytes(), 1), nullptr, device};
   const auto kept = static_cast<size_t>(sizes_.slots()[argument.kept()]);
   // What has grown once will grow again.
-  if (const size_t bytes = kept + view.bytes();
-      !storage.memory || bytes > storage.bytes || device != storage.device)
+  if (const size_t bytes = view.bytes(); !storage.memory || bytes > storage.bytes || device != storage.device)
     storage.reserve(device, kept, bytes + storage.bytes / 2);
-  view.data = static_cast<std::byte*>(storage.memory.get()) + kept;
+  view.data = storage.memory.get();
   return view;
 }
 

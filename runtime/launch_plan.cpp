@@ -64,4 +64,17 @@ void LaunchPlan::build(const format::RoutineT& routine, std::span<const int64_t>
   }
 }
 
+bool LaunchPlan::differs(const LaunchPlan& other, size_t launch) const {
+  const Launch& own = launches_[launch];
+  for (size_t index = 0; index < own.step->buffers.size(); ++index)
+    if (own.step->buffers[index].space() != format::Space::Argument &&
+        buffers_[own.firstBuffer + index] != other.buffers_[own.firstBuffer + index])
+      return true;
+  return own.grid != other.launches_[launch].grid;
+}
+
+void LaunchPlan::bindLike(const LaunchPlan& other) {
+  for (const ArgumentUse& use : uses_) buffers_[use.buffer] = other.buffers_[use.buffer];
+}
+
 }  // namespace planish

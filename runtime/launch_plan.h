@@ -49,6 +49,10 @@ class LaunchPlan {
     }
   }
 
+  // For two plans with the same steps. The addresses of arguments do not count as a difference.
+  bool differs(const LaunchPlan& other, size_t launch) const;
+  void bindLike(const LaunchPlan& other);
+
   const std::vector<Launch>& launches() const { return launches_; }
   // Those of all launches, in order.
   std::span<void* const> buffers() const { return buffers_; }

@@ -44,6 +44,9 @@ struct CompileOptions {
   // Whether GPU kernels may use subgroup operations, and matrix instructions.
   bool subgroups = true;
   bool tensorCores = true;
+  // Times several schedules for each product on this machine's GPU, and keeps the fastest. Needs fixed
+  // shapes.
+  bool tune = false;
   // The outputs to compute, if not all.
   std::vector<std::string> outputs;
   // Inputs, and the outputs that become them in the next run. Both leave the signature and live in a State. A

@@ -22,6 +22,7 @@ class SelectionOptions(TypedDict, total=False):
 class Options(CodeOptions, SelectionOptions, total=False):
     cache: bool | str | PathLike[str]
     cache_bytes: int
+    tune: bool
 
 
 def apply(options: Mapping[str, object], *natives: _native.CompileOptions | _native.LoadOptions) -> None:

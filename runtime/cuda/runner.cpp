@@ -11,8 +11,11 @@ namespace planish::cuda {
 namespace {
 
 constexpr size_t kMaxGraphs = 64;
-// Beyond these, sizes are taken to keep changing, as the length of a decoder's cache does.
+// Beyond these, sizes are taken to keep changing, as the lengths of prompts do.
 constexpr size_t kKeptGraphs = 8;
+// A graph that needs no more is patched at once. Kernels read sizes themselves, so one serves all of a
+// decoder's tokens.
+constexpr size_t kFewChanges = 2;
 
 class GraphRunner final : public Runner {
  public:
@@ -32,16 +35,17 @@ class GraphRunner final : public Runner {
 
     const Gpu::Scope scope(gpu_);
     reserveArena(slots[routine_.arena_bytes]);
-    const auto recent =
-        std::next(graphs_.begin(), static_cast<ptrdiff_t>(std::min(graphs_.size(), kKeptGraphs)));
-    const auto reusable =
-        std::find_if(recent, graphs_.end(), [&](const StepGraph& graph) { return graph.hasStepsFor(slots); });
-    if (reusable != graphs_.end()) {
-      reusable->resize(slots);
-      return graphs_.splice(graphs_.begin(), graphs_, reusable);
+    plan_.build(executable_.program, routine_, slots, static_cast<std::byte*>(executable_.weights.get()),
+                arena());
+    size_t age = 0;
+    for (auto graph = graphs_.begin(); graph != graphs_.end(); ++graph, ++age) {
+      const std::optional<size_t> changes = graph->changesFor(plan_);
+      if (!changes || (*changes > kFewChanges && age < kKeptGraphs)) continue;
+      graph->resize(plan_, slots);
+      return graphs_.splice(graphs_.begin(), graphs_, graph);
     }
     if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
-    graphs_.emplace_front(executable_, routine_, slots, arena(), status());
+    graphs_.emplace_front(executable_, plan_, slots, status());
   }
 
   uint32_t run(const Arguments& arguments) override {
@@ -87,7 +91,7 @@ class GraphRunner final : public Runner {
     std::vector<double> seconds(graphs_.front().stepCount());
     double before = 0;
     for (size_t step = 0; step < seconds.size(); ++step) {
-      StepGraph prefix(executable_, routine_, slots_, arena(), status(), step + 1);
+      StepGraph prefix(executable_, graphs_.front().plan(), slots_, status(), step + 1);
       prefix.bind(staging_.place(arguments));
       seconds[step] = std::max(0.0, timeReplays(prefix, runs) - before);
       before += seconds[step];
@@ -109,7 +113,7 @@ class GraphRunner final : public Runner {
   }
 
   // All replays are queued at once, so that the device never waits for the host.
-  double timeReplays(const StepGraph& graph, int runs) const {
+  double timeReplays(StepGraph& graph, int runs) const {
     std::vector<Gpu::Owned<Event>> events(static_cast<size_t>(runs) + 1);
     for (Gpu::Owned<Event>& event : events) event = gpu_.make(api().eventDestroy, api().eventCreate, 0U);
     for (const Gpu::Owned<Event>& event : events) {
@@ -137,6 +141,7 @@ class GraphRunner final : public Runner {
   size_t arenaBytes_ = 0;
   Staging staging_;
   std::span<const int64_t> slots_;
+  LaunchPlan plan_;              // for the next new sizes
   std::list<StepGraph> graphs_;  // the latest used first
 };
 

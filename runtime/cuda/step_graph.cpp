@@ -5,36 +5,31 @@
 
 namespace planish::cuda {
 
-StepGraph::StepGraph(const Executable& executable, const format::RoutineT& routine,
-                     std::span<const int64_t> slots, std::byte* arena, uint32_t* status, size_t maxSteps)
+StepGraph::StepGraph(const Executable& executable, LaunchPlan plan, std::span<const int64_t> slots,
+                     uint32_t* status, size_t maxSteps)
     : executable_(executable),
-      routine_(routine),
-      arena_(arena),
-      deviceSymbols_(executable.gpu.allocate(executable.program.symbol_count * sizeof(int64_t))),
-      status_(status) {
-  resize(slots);
-  stepCount_ = std::min(maxSteps, plan_.launches().size());
+      symbols_(slots.begin(), slots.begin() + executable.program.symbol_count),
+      deviceSymbols_(executable.gpu.allocate(std::span(symbols_).size_bytes())),
+      status_(status),
+      plan_(std::move(plan)),
+      stepCount_(std::min(maxSteps, plan_.launches().size())),
+      isStale_(plan_.launches().size()) {}
+
+std::optional<size_t> StepGraph::changesFor(const LaunchPlan& plan) const {
+  if (!std::ranges::equal(plan.launches(), plan_.launches(), {}, &Launch::step, &Launch::step))
+    return std::nullopt;
+  size_t changes = 0;
+  for (size_t launch = 0; launch < stepCount_; ++launch) changes += plan.differs(plan_, launch) ? 1 : 0;
+  return changes;
 }
 
-bool StepGraph::hasStepsFor(std::span<const int64_t> slots) const {
-  auto launch = plan_.launches().begin();
-  for (const auto& step : routine_.steps) {
-    const bool runs = launch != plan_.launches().end() && launch->step == step.get();
-    if (runs == isSkipped(*step, slots)) return false;
-    if (runs) ++launch;
-  }
-  return true;
-}
-
-void StepGraph::resize(std::span<const int64_t> slots) {
-  // Until all is done, the graph is for no sizes at all.
-  symbols_.assign(executable_.program.symbol_count, -1);
-  isStale_ = true;
-  plan_.build(executable_.program, routine_, slots, static_cast<std::byte*>(executable_.weights.get()),
-              arena_);
-  if (!symbols_.empty())
-    executable_.gpu.copy(deviceSymbols_.get(), slots.data(), std::span(symbols_).size_bytes());
+void StepGraph::resize(LaunchPlan& plan, std::span<const int64_t> slots) {
+  for (size_t launch = 0; launch < stepCount_; ++launch)
+    if (plan.differs(plan_, launch)) isStale_[launch] = true;
+  plan.bindLike(plan_);
+  std::swap(plan, plan_);
   std::ranges::copy(slots.first(symbols_.size()), symbols_.begin());
+  areSymbolsSent_ = false;
 }
 
 bool StepGraph::isFor(std::span<const int64_t> slots) const {
@@ -46,17 +41,18 @@ void StepGraph::bind(std::span<void* const> addresses) {
   // Held aside, so that an instance left half patched by a failure is dropped.
   Gpu::Owned<GraphExec> instance = std::move(instance_);
   plan_.bind([&](size_t argument) { return addresses[argument]; },
-             [&](size_t launch) {
-               if (instance && !isStale_ && launch < stepCount_) patch(instance.get(), launch);
-             });
-  for (size_t launch = 0; instance && isStale_ && launch < stepCount_; ++launch)
-    patch(instance.get(), launch);
-  isStale_ = false;
+             [&](size_t launch) { isStale_[launch] = true; });
+  for (size_t launch = 0; instance && launch < stepCount_; ++launch)
+    if (isStale_[launch]) patch(instance.get(), launch);
+  isStale_.assign(isStale_.size(), false);
   instance_ = std::move(instance);
   if (!instance_) instantiate();
 }
 
-void StepGraph::launch(Stream stream) const {
+void StepGraph::launch(Stream stream) {
+  if (!areSymbolsSent_ && !symbols_.empty())
+    api().memcpyAsync(deviceSymbols_.get(), symbols_.data(), std::span(symbols_).size_bytes(), stream);
+  areSymbolsSent_ = true;
   if (stepCount_ > 0) api().graphLaunch(instance_.get(), stream);
 }
 

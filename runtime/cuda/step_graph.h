@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -16,19 +17,20 @@ namespace planish::cuda {
 class StepGraph {
  public:
   // Takes only the first `maxSteps` of the steps that are not skipped.
-  StepGraph(const Executable& executable, const format::RoutineT& routine, std::span<const int64_t> slots,
-            std::byte* arena, uint32_t* status, size_t maxSteps = SIZE_MAX);
+  StepGraph(const Executable& executable, LaunchPlan plan, std::span<const int64_t> slots, uint32_t* status,
+            size_t maxSteps = SIZE_MAX);
 
   bool isFor(std::span<const int64_t> slots) const;
-  // Whether the same steps run at these sizes, so that `resize` can follow, which is quicker than a new
-  // graph.
-  bool hasStepsFor(std::span<const int64_t> slots) const;
-  void resize(std::span<const int64_t> slots);
+  // How many of its launches differ in `plan`, whatever its arguments are. Nothing if that has other steps.
+  std::optional<size_t> changesFor(const LaunchPlan& plan) const;
+  // Exchanges its plan for one with the same steps, which is quicker than making a new graph.
+  void resize(LaunchPlan& plan, std::span<const int64_t> slots);
+  const LaunchPlan& plan() const { return plan_; }
   size_t stepCount() const { return stepCount_; }
 
   // Points the kernels at the inputs, followed by the outputs.
   void bind(std::span<void* const> addresses);
-  void launch(Stream stream) const;
+  void launch(Stream stream);
 
  private:
   KernelNodeParams nodeParams(const Launch& launch);
@@ -37,10 +39,9 @@ class StepGraph {
   void instantiate();
 
   const Executable& executable_;
-  const format::RoutineT& routine_;
-  std::byte* arena_;
   std::vector<int64_t> symbols_;
   std::shared_ptr<void> deviceSymbols_;
+  bool areSymbolsSent_ = false;
   uint32_t* status_;
   LaunchPlan plan_;
   size_t stepCount_;
@@ -49,8 +50,8 @@ class StepGraph {
   std::vector<GraphNode> nodes_;
   // Null until the first `bind`, and after one that failed.
   Gpu::Owned<GraphExec> instance_;
-  // Whether the instance still has the grids and addresses of other sizes.
-  bool isStale_ = false;
+  // The launches for which the instance still has other grids or addresses.
+  std::vector<bool> isStale_;
 
   // What the latest `nodeParams` points into.
   std::vector<void*> arguments_;

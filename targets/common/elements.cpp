@@ -19,7 +19,21 @@ void collect(mlir::Value tensor, const Coordinates& at, Footprint& footprint,
     collect(op->getOperand(0), ir::sourceCoordinates(op, at), footprint, seen);
   } else if (mlir::isa<ir::MapOp, ir::CopyOp>(op)) {
     for (mlir::Value operand : op->getOperands()) collect(operand, at, footprint, seen);
+  } else if (passes::isLookUp(op)) {
+    collect(op->getOperand(1), at, footprint, seen);
   }
+}
+
+// Two equal parts that come from the same inputs, like the halves of a rotary embedding.
+bool isRotation(ir::ConcatOp concat) {
+  const auto rootsOf = [](mlir::Value part) {
+    return llvm::map_to_vector(footprintOf(part, ir::indicesOver(ir::shapeOf(part))).inputs,
+                               [](const ir::Access& input) { return input.root; });
+  };
+  const mlir::ValueRange parts = concat.getParts();
+  return parts.size() == 2 && ir::shapeOf(parts[0]) == ir::shapeOf(parts[1]) &&
+         ir::shapeOf(parts[0])[concat.getAxis()].asConstant() > 0 && !rootsOf(parts[0]).empty() &&
+         rootsOf(parts[0]) == rootsOf(parts[1]);
 }
 
 }  // namespace
@@ -48,16 +62,19 @@ Val Elements::read(mlir::Value tensor, const Coordinates& at) {
   if (const auto found = provided_.find(tensor); found != provided_.end()) return found->second;
   for (const auto& [coordinates, value] : known_[tensor])
     if (coordinates == at && kernel_.isVisible(value)) return value;
-  Val value;
-  if (mlir::Operation* op = tensor.getDefiningOp()) {
-    value = compute(op, at);
-  } else {
-    const ir::TensorType type = ir::typeOf(tensor);
-    value = fromStorage(kernel_.load(kernel_.input(tensor), type.layout().offset(at, type.shape()), lanes_),
-                        type.storage());
-  }
+  mlir::Operation* op = tensor.getDefiningOp();
+  const Val value = op ? compute(op, at) : fromStorage(fetch(tensor, at), ir::typeOf(tensor).storage());
   known_[tensor].emplace_back(at, value);
   return value;
+}
+
+Val Elements::fetch(mlir::Value input, const Coordinates& at) {
+  for (const auto& [coordinates, stored] : fetched_[input])
+    if (coordinates == at && kernel_.isVisible(stored)) return stored;
+  const ir::TensorType type = ir::typeOf(input);
+  const Val stored = kernel_.load(kernel_.input(input), type.layout().offset(at, type.shape()), lanes_);
+  fetched_[input].emplace_back(at, stored);
+  return stored;
 }
 
 void Elements::write(const Coordinates& at, Val value) {
@@ -144,6 +161,7 @@ Val Elements::readGather(ir::GatherOp gather, const Coordinates& at) {
   Coordinates source = ir::sourceCoordinates(gather, at);
   // The footprint that `noPadding_` vouches for stops at gathers.
   Elements inner = with(lanes_);
+  inner.fetched_ = fetched_;
   if (passes::isLookUp(gather) && kernel_.computeType(ir::dtypeOf(gather)).isF32()) {
     const auto table = [&] {
       const Lanes all = kernel_.makeLanes(passes::kTableEntries);
@@ -177,6 +195,13 @@ Val Elements::readConcat(ir::ConcatOp concat, Coordinates at, size_t firstPart, 
   }
   const size_t middle = (firstPart + endPart) / 2;
   const Expr guard = at[axis] - startOf(middle);
+  if (kernel_.avoidsBranches() && isRotation(concat)) {
+    at[axis] = mod(at[axis], startOf(1));
+    Elements inner = with(lanes_);
+    const Val first = inner.read(concat.getParts()[0], at);
+    const Val second = inner.read(concat.getParts()[1], at);
+    return select(kernel_.allHold({&guard, 1}, lanes_), second, first);
+  }
   return choose(
       {&guard, 1}, [&](Elements& from) { return from.readConcat(concat, at, middle, endPart); },
       [&](Elements& from) { return from.readConcat(concat, at, firstPart, middle); });

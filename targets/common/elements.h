@@ -18,6 +18,8 @@ class Elements {
 
   // In the compute type. A scalar if all lanes agree. What was read before and is still visible is reused.
   Val read(mlir::Value tensor, const Coordinates& at);
+  // Only loads an element of an input, so that nothing waits for it until it is read.
+  Val fetch(mlir::Value input, const Coordinates& at);
   // Stores an element of the fusion's result.
   void write(const Coordinates& at, Val value);
   // Likewise for a map's side results. They may overwrite inputs, so the result must have been read.
@@ -43,10 +45,12 @@ class Elements {
   Lanes lanes_;
   bool noPadding_ = false;
   llvm::DenseMap<mlir::Value, Val> provided_;
-  llvm::DenseMap<mlir::Value, std::vector<std::pair<Coordinates, Val>>> known_;
+  using Cache = llvm::DenseMap<mlir::Value, std::vector<std::pair<Coordinates, Val>>>;
+  Cache known_;
+  Cache fetched_;
 };
 
-// What reading `tensor` at `at` touches, not counting gathers and concatenations, whose choice comes later.
+// What reading `tensor` at `at` touches, not counting what gathers and concatenations choose later.
 struct Footprint {
   std::vector<ir::Access> inputs;
   std::vector<Expr> padGuards;  // with all of them non-negative, no fill is read

@@ -54,6 +54,8 @@ void Kernel::begin(const Arguments& arguments) {
   sizes_ = Pointer(arguments.sizes, integerType(64), 8).readOnly();
   status_ = Pointer(arguments.status, integerType(32), 4);
   entry_ = i32(0).mlir().getDefiningOp();
+  for (const auto [buffer, start] : llvm::zip(buffers_, passes::bufferStarts(fusion_.op())))
+    buffer = at(buffer, start);
 }
 
 Expr Kernel::bind(Val value, const Expr& extent) {

@@ -15,7 +15,7 @@ using ir::Shape;
 // The parts of a fusion that emitters ask for.
 class Fusion {
  public:
-  explicit Fusion(ir::FusionOp op) : op_(op) {}
+  explicit Fusion(ir::FusionOp op, int scheduleRank = 0) : op_(op), scheduleRank_(scheduleRank) {}
 
   ir::FusionOp op() const { return op_; }
   mlir::Block& body() const { return *op().getBody(); }
@@ -30,9 +30,12 @@ class Fusion {
   Coordinates resultCoordinates(Coordinates at) const;
   // Whether `root`, an argument of the body, is a constant of the program.
   bool isConstant(mlir::Value root) const;
+  // Which of its schedules to take, counting from the one that is expected to be fastest.
+  int scheduleRank() const { return scheduleRank_; }
 
  private:
   ir::FusionOp op_;
+  int scheduleRank_;
 };
 
 // The elements that one vector holds. Coordinates mention `index` to say how they differ from lane to lane.

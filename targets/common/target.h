@@ -69,11 +69,15 @@ class Target {
   // If it multiplies 8-bit integers as they are, the type that it wants the left operand's unsigned bytes in.
   // The right operand is then int8, and the result int32.
   virtual std::optional<DType> byteProductOperand() const { return std::nullopt; }
+  // Whether a decoder gets a second set of kernels, for a single token.
+  virtual bool hasFormForOneToken() const { return false; }
+  // Whether a kernel can share its launch with others. `compile` then gets the first of them.
+  virtual bool canJoin(const Fusion& /*fusion*/) const { return false; }
   // Runs before fusion, once every value has its order and storage type. Inserts the copies that give
   // operands the layouts their kernels read, and may leave a schedule on a hero as an attribute. Copies of
   // constants are made while compiling. An operand of a contraction, and a query, key or value, always
-  // reaches its kernel as views and zero pads of one input: see ir::traceOperand. The exception is
-  // the right operand of a contraction that has passes::kDecodesAttribute.
+  // reaches its kernel as views and zero pads of one input: see ir::traceOperand. The exceptions have
+  // passes::kDecodesAttribute or passes::kOneRowAttribute.
   virtual void chooseLayouts(ir::Graph& graph) const = 0;
   // Called from several threads at once, so it must not change the graph. Symbols start with `name`.
   virtual CompiledFusion compile(const Fusion& fusion, const std::string& name, bool wantsListing) const = 0;

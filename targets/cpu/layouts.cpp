@@ -2,8 +2,8 @@
 
 #include "passes/matching.h"
 #include "passes/passes.h"
+#include "targets/common/encoded_weights.h"
 #include "targets/cpu/attention.h"
-#include "targets/cpu/encoded_weights.h"
 #include "targets/cpu/product_schedule.h"
 
 namespace planish::cpu {
@@ -132,7 +132,10 @@ void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor&
   storePaddingOfShortRuns(graph, product.getLhsMutable());
   if (tile.step() > 1) storeInWholeSteps(graph, product.getLhsMutable(), tile);
   if (tile.inTileRegisters) storeOftenGatheredRows(graph, product, processor);
-  if (isEncoded && tile.step() == 1 && packEncodedWeights(graph, product, tile, isConstant)) return;
+  const codegen::Packing packing{[&](DType, int64_t) { return tile.panels(); },
+                                 tile.lanes == passes::kTableEntries};
+  if (isEncoded && tile.step() == 1 && packEncodedWeights(graph, product, packing, isConstant))
+    return product->setAttr(passes::kDecodesAttribute, graph.builder().getUnitAttr());
   const bool isReadOnce = provablyAtMost(ir::shapeOf(product)[1], 2 * tile.rows);
   if (isConstant(product.getRhs()) || tile.step() > 1 || !isReadOnce ||
       !isConsecutiveAlong(product.getRhs(), 2))
@@ -181,7 +184,7 @@ void layOutBias(ir::Graph& graph, mlir::OpOperand& bias) {
 
 void layOutAttention(ir::Graph& graph, ir::AttentionOp attention) {
   if (!isConsecutiveAlong(attention.getValue(), 3)) storeAs(graph, attention.getValueMutable(), {});
-  if (attention.getBias() && !attention.getPrecision()) layOutBias(graph, attention.getBiasMutable()[0]);
+  if (attention.getBias() && !attention.getPrecision()) layOutBias(graph, attention.getMasksMutable()[0]);
 }
 
 }  // namespace

@@ -2,10 +2,12 @@
 // queries to fill the GPU, several warps share them and divide the keys.
 #include <llvm/Support/FormatVariadic.h>
 
-#include <numbers>
-
+#include "passes/passes.h"
+#include "targets/cuda/attention_schedule.h"
 #include "targets/cuda/emitters.h"
 #include "targets/cuda/instructions.h"
+#include "targets/gpu/softmax.h"
+#include "targets/gpu/team.h"
 #include "targets/gpu/tile_finisher.h"
 
 namespace planish::cuda {
@@ -13,80 +15,7 @@ namespace {
 
 using namespace gpu;
 
-constexpr int kWarpQueries = 16;
-constexpr int kMostWarps = 8;
 constexpr int64_t kWidestHead = 128;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-struct AttentionSchedule {
-  // Of a query or a key, and of a value, rounded up to what instructions take.
-  int depth;
-  int width;
-  int elementBytes;
-  int queryWarps = 1;
-  int keyWarps = 1;
-  int warpKeys = 32;
-  int buffers = 2;
-  Residency residency;
-
-  int threads() const { return queryWarps * keyWarps * kWarp; }
-  int queries() const { return queryWarps * kWarpQueries; }
-  int keys() const { return keyWarps * warpKeys; }
-
-  // Shared memory holds the queries, then each buffer's keys and values. A spare chunk keeps rows in other
-  // banks.
-  int keyPitch() const { return depth * elementBytes + kChunkBytes; }
-  int valuePitch() const { return width * elementBytes + kChunkBytes; }
-  int bufferBytes() const { return keys() * (keyPitch() + valuePitch()); }
-  // At the end it holds each warp's weighted sums, then each row's largest score and its sum of weights.
-  int stagedSums() const { return keyWarps * queries() * stagingPitch(width); }
-  int sharedBytes() const {
-    return std::max(queries() * keyPitch() + buffers * bufferBytes(),
-                    (stagedSums() + keyWarps * queries() * 2) * 4);
-  }
-};
-
-AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, const Hardware& hardware) {
-  const Arithmetic arithmetic = *arithmeticOf(op);
-  const Expr& keys = ir::shapeOf(op.getKey())[2];
-  AttentionSchedule schedule{
-      .depth = static_cast<int>(
-          roundUp(ir::shapeOf(op.getKey())[3], 2 * chunkElements(arithmetic)).constantTerm()),
-      .width = static_cast<int>(roundUp(ir::shapeOf(op)[3], 16).constantTerm()),
-      .elementBytes = byteWidth(storageOf(arithmetic))};
-  const int64_t typicalKeys = std::max<int64_t>(keys.estimate(kTypicalSize), 1);
-  const int64_t tiles =
-      std::max<int64_t>(divideUp(ir::shapeOf(op)[2].estimate(kTypicalSize), kWarpQueries), 1);
-  const int64_t heads = divideUp(allQueries, tiles * kWarpQueries);
-  const auto isOneWave = [&] {
-    return heads * divideUp(tiles, schedule.queryWarps) <= hardware.multiprocessors;
-  };
-  while (!isOneWave() && schedule.queryWarps < std::min<int64_t>(tiles, kMostWarps)) schedule.queryWarps *= 2;
-  if (isOneWave()) {
-    schedule.keyWarps = kMostWarps / schedule.queryWarps;
-    schedule.residency = {hardware.launchesEarly && schedule.width <= 64 ? 2 : 1, true};
-  } else {
-    schedule.queryWarps = divideUp(tiles, divideUp(tiles, kMostWarps));
-    if (schedule.width <= 64 && schedule.elementBytes == 2)
-      schedule.residency.blocks = 16 / schedule.queryWarps;
-  }
-  // As few steps as registers allow, and equal ones.
-  const int64_t mostKeys = schedule.elementBytes == 2 ? 64 : 32;
-  const int64_t steps = divideUp(typicalKeys, mostKeys * schedule.keyWarps);
-  schedule.warpKeys = 16 * divideUp(typicalKeys, 16 * steps * schedule.keyWarps);
-  while (true) {
-    schedule.buffers = ir::provablyAtMost(keys, schedule.keys()) ? 1 : 2;
-    if (schedule.sharedBytes() <=
-        std::min(hardware.sharedBytes, std::max(hardware.sharedBytesAmong(2), 96 * 1024)))
-      return schedule;
-    if (schedule.warpKeys > 16) {
-      schedule.warpKeys -= 16;
-    } else {
-      int& cut = schedule.keyWarps > 1 ? schedule.keyWarps : schedule.queryWarps;
-      cut = (cut + 1) / 2;
-    }
-  }
-}
 
 Shape gridOf(const Shape& result, const AttentionSchedule& schedule) {
   return {result[0], result[1], ceilDiv(result[2], schedule.queries())};
@@ -102,11 +31,18 @@ class AttentionEmitter {
         keys_(ir::shapeOf(op_.getKey())[2]),
         thread_(kernel.thread()),
         lane_(thread_ & (kWarp - 1)),
-        warpQuery_(remainderUnsigned(thread_ >> 5, schedule.queryWarps) * kWarpQueries),
-        keyWarp_(divideUnsigned(thread_ >> 5, schedule.queryWarps)),
+        warp_(schedule.usesGroupProducts ? uniform(thread_ >> 5) : thread_ >> 5),
+        warpQuery_(remainderUnsigned(warp_, schedule.queryWarps) * kWarpQueries),
+        keyWarp_(schedule.keyWarps == 1 ? warp_.like(0) : divideUnsigned(warp_, schedule.queryWarps)),
         queryTile_(sharedAddress(kernel.shared(kernel.f32Type(), 0))) {
     const Shape grid = gridOf(ir::shapeOf(op_), schedule);
-    const Coordinates block = ir::delinearize(kernel.bind(kernel.block(), ir::product(grid)), grid);
+    const Expr number = kernel.bind(kernel.block(), ir::product(grid));
+    Coordinates block = ir::delinearize(number, grid);
+    if (op_.getBiasSummary()) {
+      // The last queries usually see the most keys, so they start first.
+      block = ir::delinearize(number, Shape{grid[2], grid[0], grid[1]});
+      block = {block[1], block[2], grid[2] - 1 - block[0]};
+    }
     for (const int axis : {0, 1}) head_.push_back(kernel.bind(kernel.value(block[axis]), grid[axis]));
     firstQuery_ = kernel.value(block[2]) * schedule.queries();
   }
@@ -118,7 +54,7 @@ class AttentionEmitter {
         {head_, firstQuery_, firstQuery_ + schedule_.queries(), zero, schedule_.queries(), schedule_.width},
         thread_, schedule_.threads());
     Copies copies;
-    addCopies(copies, op_.getQuery(), firstQuery_, schedule_.queries(), queryTile_, schedule_.keyPitch());
+    addCopies(copies, op_.getQuery(), firstQuery_, schedule_.queries(), queryTile_, schedule_.depth);
     addKeyCopies(copies, zero);
     kernel_.awaitInputs();
     start(copies);
@@ -127,12 +63,16 @@ class AttentionEmitter {
     // weights.
     Vals state(sumCount() + 4, kernel_.f32(0));
     state[sumCount()] = state[sumCount() + 1] = kernel_.f32(-kInfinity);
-    const Expr steps = ceilDiv(keys_, schedule_.keys());
+    const auto [seenKeys, plainKeys] = summary();
+    const Expr steps = ceilDiv(seenKeys, schedule_.keys());
+    // Registers allow loading the bias ahead only where a block has few queries.
+    const bool loadsBiasEarly = !op_.getBiasSummary() && !schedule_.usesGroupProducts;
     state = kernel_.fold(steps, state, [&](const Expr& step, const Vals& before) {
       const Val firstKey =
           kernel_.value(step) * schedule_.keys() + kernel_.index(keyWarp_ * schedule_.warpKeys);
-      const Vals bias = biasAt(firstKey);
+      const Vals bias = loadsBiasEarly ? biasAt(firstKey) : Vals();
       awaitCopies(kernel_);
+      if (schedule_.usesGroupProducts) publishSharedWrites(kernel_);
       kernel_.barrier();
       kernel_.when(steps - step - 2, [&] {
         Copies next;
@@ -140,7 +80,15 @@ class AttentionEmitter {
         start(next);
       });
       Vals after = before;
-      const Vals weights = advanceSoftmax(scoresOf(kernel_.value(step), firstKey, bias), after);
+      const Vals products = productsOf(kernel_.value(step));
+      const auto biased = [&] {
+        return masked(scaled(products, loadsBiasEarly ? bias : biasAt(firstKey)), firstKey);
+      };
+      const Vals scores = plainKeys ? kernel_.ifElse(
+                                          firstKey + schedule_.warpKeys <= plainKeys,
+                                          [&] { return scaled(products, {}); }, biased)
+                                    : biased();
+      const Vals weights = advanceSoftmax(scores, after);
       addValues(kernel_.value(step), weights, after);
       return after;
     });
@@ -167,9 +115,9 @@ class AttentionEmitter {
   }
   Val valueTile(Val step) { return keyTile(step) + schedule_.keys() * schedule_.keyPitch(); }
 
-  void addCopies(Copies& copies, mlir::Value operand, Val firstRow, int rows, Val tile, int pitch) {
+  void addCopies(Copies& copies, mlir::Value operand, Val firstRow, int rows, Val tile, int columns) {
     const Shape& shape = ir::shapeOf(operand);
-    const int perRow = pitch / kChunkBytes - 1;
+    const int perRow = columns / chunkElements(arithmetic_);
     const int64_t realChunks = divideUp(shape[3].constantTerm(), chunkElements(arithmetic_));
     const bool keepsColumn = schedule_.threads() % perRow == 0;
     for (int first = 0; first < rows * perRow; first += schedule_.threads()) {
@@ -184,14 +132,17 @@ class AttentionEmitter {
       const Coordinates at{head_[0], head_[1], kernel_.bind(position, shape[2]),
                            kernel_.bind(chunk, realChunks) * chunkElements(arithmetic_)};
       const Val isReal = (position < kernel_.value(shape[2])) & (chunk < realChunks);
-      copies.emplace_back(tile + row * pitch + chunk * kChunkBytes, chunkAt(kernel_, operand, at, isReal));
+      const Val place = schedule_.usesGroupProducts
+                            ? ((chunk >> 3) * rows + row) * kStepBytes + ((chunk ^ row) & 7) * kChunkBytes
+                            : row * schedule_.pitchOf(columns) + chunk * kChunkBytes;
+      copies.emplace_back(tile + place, chunkAt(kernel_, operand, at, isReal));
     }
   }
 
   void addKeyCopies(Copies& copies, Val step) {
     const Val first = step * schedule_.keys();
-    addCopies(copies, op_.getKey(), first, schedule_.keys(), keyTile(step), schedule_.keyPitch());
-    addCopies(copies, op_.getValue(), first, schedule_.keys(), valueTile(step), schedule_.valuePitch());
+    addCopies(copies, op_.getKey(), first, schedule_.keys(), keyTile(step), schedule_.depth);
+    addCopies(copies, op_.getValue(), first, schedule_.keys(), valueTile(step), schedule_.width);
   }
 
   static void start(const Copies& copies) {
@@ -214,32 +165,62 @@ class AttentionEmitter {
     return bias;
   }
 
-  Vals scoresOf(Val step, Val firstKey, const Vals& bias) {
+  // How many keys any of the block's queries can see, and how many have no bias for all of them.
+  std::pair<Expr, Val> summary() {
+    if (!op_.getBiasSummary()) return {keys_, {}};
+    const Val keys = convert(kernel_.value(keys_), thread_.type());
+    const Lanes both = kernel_.makeLanes(2);
+    Val found;
+    for (int first = 0; first < schedule_.queries(); first += kWarp) {
+      const Val row = min(lane_ + first, schedule_.queries() - 1);
+      const Expr query = kernel_.bindClamped(firstQuery_ + kernel_.index(row), ir::shapeOf(op_)[2]);
+      Val own = Elements(kernel_, both).read(op_.getBiasSummary(), {head_[0], head_[1], query, both.index});
+      own = own.with(0, select(own[0] > 0, own[0], keys));
+      found = found ? max(found, own) : own;
+    }
+    found = combineOver(kernel_, {kWarp}, found, [](Val a, Val b) { return max(a, b); });
+    return {kernel_.bind(uniform(found[0]), keys_ + 1), convert(-uniform(found[1]), kernel_.indexType())};
+  }
+
+  Vals productsOf(Val step) {
+    Vals products(scoreCount(), kernel_.f32(0));
+    if (schedule_.usesGroupProducts) {
+      const SwizzledTile queries{queryTile_ + (warpQuery_ & ~63) * kStepBytes, schedule_.queries()};
+      const SwizzledTile keys{keyTile(step) + keyWarp_ * (schedule_.warpKeys * kStepBytes), schedule_.keys()};
+      return awaitGroupProducts(startRowProducts(arithmetic_, queries, keys, schedule_.depth, products), 0);
+    }
     const int pitch = schedule_.keyPitch();
     const Val queries = queryTile_ + (warpQuery_ + (lane_ & 15)) * pitch + (lane_ >> 4) * kChunkBytes;
     const Val keys = keyTile(step) +
                      (keyWarp_ * schedule_.warpKeys + (lane_ >> 4) * 8 + (lane_ & 7)) * pitch +
                      (lane_ >> 3 & 1) * kChunkBytes;
-    Vals scores(scoreCount(), kernel_.f32(0));
     for (int offset = 0; offset < schedule_.depth * schedule_.elementBytes; offset += 2 * kChunkBytes) {
       const Fragment left(arithmetic_, loadMatrices(queries + offset));
       for (int key = 0; key < schedule_.warpKeys; key += 16)
         multiplyTwoTiles(left, loadMatrices(keys + (key * pitch + offset)),
-                         std::span(scores).subspan(key / 2));
+                         std::span(products).subspan(key / 2));
     }
-    // A bare product would fuse with the later subtraction, and a huge score would then exceed its own
-    // maximum.
+    return products;
+  }
+
+  // A bare product would fuse with the later subtraction, and a huge score would then exceed its own maximum.
+  Vals scaled(Vals products, const Vals& bias) {
     for (int i = 0; i < scoreCount(); ++i)
-      scores[i] = fma(scores[i], op_.getScale().convertToDouble(), bias.empty() ? kernel_.f32(0) : bias[i]);
+      products[i] =
+          fma(products[i], op_.getScale().convertToDouble(), bias.empty() ? kernel_.f32(0) : bias[i]);
+    return products;
+  }
+
+  Vals masked(const Vals& scores, Val firstKey) {
     if (keys_.knownDivisor() % schedule_.keys() == 0) return scores;
     const Val remaining = kernel_.value(keys_) - firstKey;
-    const auto masked = [&] {
+    const auto withoutRest = [&] {
       Vals result;
       for (int i = 0; i < scoreCount(); ++i)
         result.push_back(select(kernel_.index(columnOf(i)) < remaining, scores[i], -kInfinity));
       return result;
     };
-    return kernel_.ifElse(remaining < schedule_.warpKeys, masked, [&] { return scores; });
+    return kernel_.ifElse(remaining < schedule_.warpKeys, withoutRest, [&] { return scores; });
   }
 
   void multiplyTwoTiles(const Fragment& left, const Vals& right, std::span<Val> sums) {
@@ -249,12 +230,6 @@ class AttentionEmitter {
   }
 
   static Val larger(Val a, Val b) { return codegen::intrinsic("llvm.maxnum", {a, b}); }
-  // What weights are measured from. While all scores are -inf, any finite number makes them 0.
-  static Val origin(Val largest) { return select(equal(largest, -kInfinity), 0, largest); }
-  // The difference comes first, as a mask of the lowest float would overflow if it were scaled.
-  Val weightOf(Val score, Val origin) {
-    return kernel_.exp2NonPositive((score - origin) * std::numbers::log2e);
-  }
 
   // Over the four threads that hold a row.
   Val acrossRow(Val x, const std::function<Val(Val, Val)>& combine) {
@@ -271,7 +246,7 @@ class AttentionEmitter {
       for (int i = 0; i < scoreCount(); ++i)
         if (halfOf(i) == half) largest = larger(largest, scores[i]);
       largest = acrossRow(largest, larger);
-      const Val from = origin(largest);
+      const Val from = originOf(largest);
       if (schedule_.buffers > 1) {
         const Val shrink = weightOf(before, from);
         total = total * shrink;
@@ -288,6 +263,16 @@ class AttentionEmitter {
   }
 
   void addValues(Val step, const Vals& weights, std::span<Val> sums) {
+    if (schedule_.usesGroupProducts) {
+      Vals pairs;
+      for (int i = 0; i < scoreCount(); i += 2)
+        pairs.push_back(packPair(arithmetic_, weights[i], weights[i + 1]));
+      const SwizzledTile values{valueTile(step) + keyWarp_ * (schedule_.warpKeys * kStepBytes),
+                                schedule_.keys()};
+      const Vals before(sums.begin(), sums.begin() + sumCount());
+      llvm::copy(awaitGroupProducts(startAddingRows(arithmetic_, pairs, values, before), 0), sums.begin());
+      return;
+    }
     const int pitch = schedule_.valuePitch();
     const Val tile = valueTile(step) + keyWarp_ * (schedule_.warpKeys * pitch);
     for (int key = 0; key < schedule_.warpKeys; key += 2 * chunkElements(arithmetic_)) {
@@ -299,8 +284,7 @@ class AttentionEmitter {
         registers.push_back(schedule_.elementBytes == 2 ? packPair(arithmetic_, own[2 * i], own[2 * i + 1])
                                                         : bitcast(own[i % 2 * 2 + i / 2], thread_.type()));
       std::vector<Fragment> parts{{arithmetic_, registers}};
-      // Only a precision that the user lowered may round the weights: a model in half precision does not
-      // store them.
+      // Rounded weights would show in a sum over few keys, and here there is time to spare.
       if (isHalf(ir::dtypeOf(op_))) {
         for (int i = 0; i < 4; ++i)
           registers[i] = packRemainders(arithmetic_, registers[i], own[2 * i], own[2 * i + 1]);
@@ -343,26 +327,14 @@ class AttentionEmitter {
   }
 
   Val joinWarps(Val row, Val column, int lanes) {
-    Vals statistics;
-    Val largest;
+    std::vector<SoftmaxPart> parts;
     for (int part = 0; part < schedule_.keyWarps; ++part) {
-      statistics.push_back((stagedStatistics(row) + part * schedule_.queries() * 2).load(2));
-      largest = largest ? larger(largest, statistics.back()[0]) : statistics.back()[0];
+      const int rows = part * schedule_.queries();
+      const Val statistics = (stagedStatistics(row) + rows * 2).load(2);
+      parts.push_back({statistics[0], statistics[1],
+                       (stagedSums(row, column, lanes) + rows * stagingPitch(schedule_.width)).load(lanes)});
     }
-    Val sum;
-    Val total;
-    for (int part = 0; part < schedule_.keyWarps; ++part) {
-      const Val weight =
-          schedule_.keyWarps > 1 ? weightOf(statistics[part][0], origin(largest)) : kernel_.f32(1);
-      const Val own =
-          (stagedSums(row, column, lanes) + part * schedule_.queries() * stagingPitch(schedule_.width))
-              .load(lanes);
-      sum = sum ? sum + own * weight : own * weight;
-      total = total ? total + statistics[part][1] * weight : statistics[part][1] * weight;
-    }
-    const Val result = sum * (1 / total);
-    // With no keys at all, the sum of no values is 0.
-    return select(op_.getZeroNanRows() ? total > 0 : kernel_.value(keys_) > 0, result, 0);
+    return attentionResult(kernel_, parts);
   }
 
   BlockKernel& kernel_;
@@ -372,6 +344,7 @@ class AttentionEmitter {
   Expr keys_;
   Val thread_;
   Val lane_;
+  Val warp_;
   Val warpQuery_;  // the warp's first, within the block
   Val keyWarp_;
   Val queryTile_;
@@ -388,6 +361,12 @@ bool canEmit(ir::AttentionOp attention) {
   return arithmeticOf(attention) && fits(attention.getKey()) && fits(attention.getValue());
 }
 
+bool gainsBySummary(ir::AttentionOp attention) {
+  constexpr int64_t kFewKeys = 256;
+  return attention.getBias() && !attention->hasAttr(passes::kOneRowAttribute) &&
+         !ir::provablyAtMost(ir::shapeOf(attention.getKey())[2], kFewKeys);
+}
+
 std::vector<Plan> planAttention(const Fusion& fusion, const Hardware& hardware) {
   auto op = mlir::cast<ir::AttentionOp>(fusion.hero());
   const Shape& shape = ir::shapeOf(op);
@@ -396,8 +375,9 @@ std::vector<Plan> planAttention(const Fusion& fusion, const Hardware& hardware) 
   return planVariants(
       shape[0] * shape[1] * roundUp(shape[2], kWarpQueries), samples, [&](int64_t allQueries) {
         const AttentionSchedule schedule = scheduleAttention(op, allQueries, hardware);
-        return Plan{.description = llvm::formatv("attention, {0} queries by {1}x{2} keys", schedule.queries(),
-                                                 schedule.keyWarps, schedule.warpKeys),
+        return Plan{.description = llvm::formatv("attention, {0} queries by {1}x{2} keys{3}",
+                                                 schedule.queries(), schedule.keyWarps, schedule.warpKeys,
+                                                 schedule.usesGroupProducts ? " in groups" : ""),
                     .blocks = ir::product(gridOf(shape, schedule)),
                     .threads = schedule.threads(),
                     .emit = [=](BlockKernel& kernel) { AttentionEmitter(kernel, schedule).emit(); },

@@ -6,8 +6,11 @@
 #include "targets/common/llvm_backend.h"
 #include "targets/cuda/emitters.h"
 #include "targets/cuda/instructions.h"
+#include "targets/cuda/joint_launch.h"
 #include "targets/cuda/ptx_kernel.h"
+#include "targets/gpu/one_row.h"
 #include "targets/gpu/sweeps.h"
+#include "targets/gpu/tiled.h"
 
 namespace planish::cuda {
 namespace {
@@ -88,7 +91,8 @@ void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& 
 
 class CudaTarget final : public codegen::Target {
  public:
-  explicit CudaTarget(const Architecture& architecture) : architecture_(architecture) {}
+  CudaTarget(const Architecture& architecture, bool usesTensorCores)
+      : architecture_(architecture), usesTensorCores_(usesTensorCores) {}
 
   codegen::Requirements requirements() const override {
     return {.device = DeviceKind::cuda,
@@ -99,13 +103,25 @@ class CudaTarget final : public codegen::Target {
   }
 
   Precision precisionFor(Precision asked) const override { return asked; }
-  bool emitsAttention(ir::AttentionOp attention) const override { return canEmit(attention); }
+  bool emitsAttention(ir::AttentionOp attention) const override {
+    return usesTensorCores_ ? canEmit(attention)
+                            : gpu::fitsTiles(attention, architecture_.hardware, gpu::registerTiles());
+  }
+  std::optional<DType> byteProductOperand() const override {
+    return usesTensorCores_ ? std::optional(DType::i8) : std::nullopt;
+  }
   int64_t channelMultiple() const override { return gpu::chunkElements(Arithmetic::f16); }
+  bool hasFormForOneToken() const override { return true; }
+  bool canJoin(const gpu::Fusion& fusion) const override { return !fusion.hero() || gpu::isOneRow(fusion); }
   void chooseLayouts(ir::Graph& graph) const override {
-    gpu::layOutOperands(graph);
+    gpu::layOutOperands(graph, architecture_.hardware);
+    for (ir::AttentionOp attention : graph.body().getOps<ir::AttentionOp>())
+      if (usesTensorCores_ && gainsBySummary(attention)) passes::summarizeBias(graph, attention);
     bool isOdd = false;
     for (mlir::Operation& op : graph.body()) {
-      if (!architecture_.hardware.canClaimRegisters || !gpu::arithmeticOf(&op)) continue;
+      if (!architecture_.hardware.canClaimRegisters || !gpu::arithmeticOf(&op) ||
+          op.hasAttr(passes::kOneRowAttribute))
+        continue;
       if (isOdd) op.setAttr(kOddTurnAttribute, graph.builder().getUnitAttr());
       isOdd = !isOdd;
     }
@@ -113,13 +129,18 @@ class CudaTarget final : public codegen::Target {
 
   codegen::CompiledFusion compile(const gpu::Fusion& fusion, const std::string& name,
                                   bool wantsListing) const override {
-    std::vector<gpu::Plan> plans = plansFor(fusion);
+    const std::vector<ir::FusionOp> launched = passes::launchedWith(fusion.op());
+    std::vector<Member> members;
+    for (const ir::FusionOp member : launched)
+      members.push_back(
+          {gpu::Fusion(member), plansFor(gpu::Fusion(member, fusion.scheduleRank()), launched.size() > 1)});
+    std::vector<gpu::Plan> plans = planJointly(members);
     gpu::coverLargeSizes(fusion, plans);
     const mlir::OwningOpRef<mlir::ModuleOp> module = makePtxModule(fusion.op().getContext());
     codegen::CompiledFusion compiled;
     for (const gpu::Plan& plan : plans) {
       const std::string symbol = name + "_" + std::to_string(compiled.launches.size());
-      define(*module, symbol, fusion, plan);
+      define(*module, symbol, members, plan);
       compiled.launches.push_back({.symbol = symbol,
                                    .description = plan.description,
                                    .grid = {plan.blocks * plan.applies, 1, 1},
@@ -145,14 +166,22 @@ class CudaTarget final : public codegen::Target {
   std::vector<std::string> link(std::vector<std::string> codes) const override { return codes; }
 
  private:
-  std::vector<gpu::Plan> plansFor(const gpu::Fusion& fusion) const {
-    if (!gpu::arithmeticOf(fusion.hero())) return {gpu::planSweep(fusion, architecture_.hardware)};
-    const auto plan = mlir::isa<ir::AttentionOp>(fusion.hero()) ? planAttention : planProduct;
-    return plan(fusion, architecture_.hardware);
+  std::vector<gpu::Plan> plansFor(const gpu::Fusion& fusion, bool isJoined) const {
+    const gpu::Hardware& hardware = architecture_.hardware;
+    if (gpu::isOneRow(fusion)) return gpu::planOneRow(fusion, hardware);
+    if (isJoined) return {gpu::planMap(fusion, gpu::oneRowThreads(hardware))};
+    if (!gpu::arithmeticOf(fusion.hero())) return {gpu::planSweep(fusion, hardware)};
+    const bool attends = mlir::isa<ir::AttentionOp>(fusion.hero());
+    if (usesTensorCores_) return (attends ? planAttention : planProduct)(fusion, hardware);
+    if (attends) return {gpu::planTiledAttention(fusion, hardware, gpu::registerTiles())};
+    return gpu::planTiledProduct(fusion, hardware, gpu::registerTiles());
   }
 
-  void define(mlir::ModuleOp module, const std::string& symbol, const gpu::Fusion& fusion,
+  void define(mlir::ModuleOp module, const std::string& symbol, std::span<const Member> members,
               const gpu::Plan& plan) const {
+    if (members.size() > 1)
+      return defineJointly(module, symbol, members, plan, architecture_.hardware.launchesEarly);
+    const gpu::Fusion& fusion = members[0].fusion;
     PtxKernel kernel(fusion, plan.indexBits, architecture_.hardware.launchesEarly);
     codegen::defineFunction(kernel, module, symbol, kernel.parameterTypes(), [&](const Vals& arguments) {
       if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
@@ -164,6 +193,7 @@ class CudaTarget final : public codegen::Target {
   }
 
   Architecture architecture_;
+  bool usesTensorCores_;
 };
 
 int capabilityOf(const std::string& name) {
@@ -179,12 +209,14 @@ int capabilityOf(const std::string& name) {
 
 }  // namespace
 
-std::vector<std::unique_ptr<codegen::Target>> makeTargets(const std::string& name) {
+std::vector<std::unique_ptr<codegen::Target>> makeTargets(const std::string& name,
+                                                          const CompileOptions& options) {
   const std::optional<CudaDeviceInfo> device = name == "cuda" ? cudaDeviceInfo(0) : std::nullopt;
   std::vector<std::unique_ptr<codegen::Target>> targets;
   const auto add = [&](Architecture architecture) {
     if (device) architecture.hardware.multiprocessors = device->multiprocessors;
-    targets.push_back(std::make_unique<CudaTarget>(architecture));
+    if (!options.subgroups) architecture.hardware.warp = architecture.hardware.maxCluster = 1;
+    targets.push_back(std::make_unique<CudaTarget>(architecture, options.tensorCores && options.subgroups));
   };
   const int capability = device ? device->capability : capabilityOf(name);
   if (capability == kHopper.minCapability) add(kHopper);

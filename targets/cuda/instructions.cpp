@@ -34,18 +34,22 @@ std::string operandList(size_t first, size_t count) {
 }
 
 std::string nameOf(Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::i8) return "s8";
   return arithmetic == Arithmetic::f16 ? "f16" : arithmetic == Arithmetic::bf16 ? "bf16" : "tf32";
 }
+
+std::string nameOfSums(Arithmetic arithmetic) { return arithmetic == Arithmetic::i8 ? "s32" : "f32"; }
 
 Vals multiplyOnce(Arithmetic arithmetic, const Vals& left, const Vals& right, const Vals& sums) {
   Code& code = sums[0].code();
   Vals arguments = left;
   llvm::append_range(arguments, right);
   llvm::append_range(arguments, sums);
-  const std::string text = llvm::formatv(
-      "mma.sync.aligned.m16n8k{0}.row.col.f32.{1}.{1}.f32 {2}, {3}, {4}, {5};", 2 * chunkElements(arithmetic),
-      nameOf(arithmetic), operandList(0, 4), operandList(4, 4), operandList(8, 2), operandList(10, 4));
-  return emit(code, text, arguments, Types(4, code.f32Type()), false);
+  const std::string text =
+      llvm::formatv("mma.sync.aligned.m16n8k{0}.row.col.{6}.{1}.{1}.{6} {2}, {3}, {4}, {5};",
+                    2 * chunkElements(arithmetic), nameOf(arithmetic), operandList(0, 4), operandList(4, 4),
+                    operandList(8, 2), operandList(10, 4), nameOfSums(arithmetic));
+  return emit(code, text, arguments, Types(4, sums[0].type()), false);
 }
 
 // Counted in chunks: a tile's address, from one 8x8 matrix to the next along K, and from 8 rows to the next.
@@ -55,28 +59,35 @@ Val describe(Val address, int64_t alongDepth, bool isSwizzled) {
   return convertUnsigned(shiftRightUnsigned(address & 0x3FFFF, 4), address.code().integerType(64)) + fields;
 }
 
+Val describePacked(Val address, int chunk) {
+  return describe(address, gpu::kPackedColumns, false) + chunk * gpu::kPackedColumns;
+}
+
 // Several wgmma instructions in one piece of assembly, so that nothing touches their sums in between.
 class GroupProducts {
  public:
   GroupProducts(Arithmetic arithmetic, const Vals& sums)
       : arithmetic_(arithmetic), count_(sums.size()), arguments_(sums) {}
 
-  // `left` is a description or four registers.
-  void add(const Vals& left, Val right, int chunk, bool keepsSums = true) {
+  // `left` is a description or four registers, and `right` a description.
+  void add(const Vals& left, Val right, bool keepsSums = true, bool isRightTransposed = false) {
     const size_t next = count_ + arguments_.size();
+    const std::string signs = arithmetic_ == Arithmetic::i8 ? "" : ", 1, 1";
+    const std::string transposes = toText(left.size() == 1 ? ", 0, " : ", ", isRightTransposed ? 1 : 0);
     text_ +=
-        llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.f32.{2}.{2} {3}, {4}, ${5}, {6}, 1, 1{7};\n",
+        llvm::formatv("wgmma.mma_async.sync.aligned.m64n{0}k{1}.{8}.{2}.{2} {3}, {4}, ${5}, {6}{7};\n",
                       2 * count_, 2 * chunkElements(arithmetic_), nameOf(arithmetic_), operandList(0, count_),
                       left.size() == 1 ? toText("$", next) : operandList(next, left.size()),
-                      next + left.size(), keepsSums ? 1 : 0, isHalf(storageOf(arithmetic_)) ? ", 0, 0" : "");
+                      next + left.size(), keepsSums ? 1 : 0,
+                      signs + (isHalf(storageOf(arithmetic_)) ? transposes : ""), nameOfSums(arithmetic_));
     llvm::append_range(arguments_, left);
-    arguments_.push_back(describe(right, gpu::kPackedColumns, false) + chunk * gpu::kPackedColumns);
+    arguments_.push_back(right);
   }
 
   Vals start() const {
     Code& code = arguments_[0].code();
     return emit(code, "wgmma.fence.sync.aligned;\n" + text_ + "wgmma.commit_group.sync.aligned;", arguments_,
-                Types(count_, code.f32Type()), true, true);
+                Types(count_, arguments_[0].type()), true, true);
   }
 
  private:
@@ -98,6 +109,10 @@ Val sharedAddress(const Pointer& pointer) {
 }
 
 void meetWarp(Code& code) { ptx(code, "bar.warp.sync -1;"); }
+
+Val uniform(Val word) {
+  return ptx(word.code(), "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {word}, {word.type()})[0];
+}
 
 void setRegisters(Code& code, int count, bool isMore) {
   ptx(code, toText("setmaxnreg.", isMore ? "inc" : "dec", ".sync.aligned.u32 ", count, ";"));
@@ -197,7 +212,7 @@ void multiplyAdd(Arithmetic arithmetic, const Fragment& left, const Fragment& ri
 Vals startGroupProduct(Arithmetic arithmetic, Val left, Val right, const Vals& sums) {
   GroupProducts products(arithmetic, sums);
   for (int chunk = 0; chunk < gpu::kStepChunks; chunk += 2)
-    products.add({describe(left, 1, true) + chunk}, right, chunk);
+    products.add({describe(left, 1, true) + chunk}, describePacked(right, chunk));
   return products.start();
 }
 
@@ -205,17 +220,41 @@ Vals startSplitGroupProduct(std::span<const Fragment> left, Val right, Val lowRi
   GroupProducts products(Arithmetic::splitTf32, sums);
   // The small terms come first, so that they lose nothing to the large ones' rounding.
   for (const auto [i, fragment] : llvm::enumerate(left)) {
-    products.add(fragment.low, right, 2 * i, i > 0);
-    products.add(fragment.high, lowRight, 2 * i);
+    products.add(fragment.low, describePacked(right, 2 * i), i > 0);
+    products.add(fragment.high, describePacked(lowRight, 2 * i));
   }
-  for (const auto [i, fragment] : llvm::enumerate(left)) products.add(fragment.high, right, 2 * i);
+  for (const auto [i, fragment] : llvm::enumerate(left))
+    products.add(fragment.high, describePacked(right, 2 * i));
+  return products.start();
+}
+
+Vals startRowProducts(Arithmetic arithmetic, SwizzledTile left, SwizzledTile right, int depth,
+                      const Vals& sums) {
+  GroupProducts products(arithmetic, sums);
+  for (int chunk = 0; chunk < depth / chunkElements(arithmetic); chunk += 2) {
+    const auto at = [&](SwizzledTile tile) {
+      return describe(tile.firstRow, 1, true) +
+             (chunk / gpu::kStepChunks * tile.panelRows * gpu::kStepChunks + chunk % gpu::kStepChunks);
+    };
+    products.add({at(left)}, at(right), chunk > 0);
+  }
+  return products.start();
+}
+
+Vals startAddingRows(Arithmetic arithmetic, const Vals& weights, SwizzledTile rows, const Vals& sums) {
+  GroupProducts products(arithmetic, sums);
+  for (auto first = weights.begin(); first != weights.end(); first += 4)
+    products.add({first, first + 4},
+                 describe(rows.firstRow, rows.panelRows * gpu::kStepChunks, true) +
+                     (first - weights.begin()) * 4 * gpu::kStepChunks,
+                 true, true);
   return products.start();
 }
 
 Vals awaitGroupProducts(const Vals& sums, int pending) {
   Code& code = sums[0].code();
   return emit(code, "wgmma.wait_group.sync.aligned " + std::to_string(pending) + ";", sums,
-              Types(sums.size(), code.f32Type()), true, true);
+              Types(sums.size(), sums[0].type()), true, true);
 }
 
 }  // namespace planish::cuda

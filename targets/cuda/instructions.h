@@ -18,6 +18,8 @@ Vals ptx(Code& code, const std::string& text, const Vals& arguments = {},
 
 Val sharedAddress(const Pointer& pointer);
 void meetWarp(Code& code);
+// Reads a word from one lane, so that ptxas knows that a warp agrees on it.
+Val uniform(Val word);
 // For each thread of a group of four warps. More must have been given up by another group.
 void setRegisters(Code& code, int count, bool isMore);
 
@@ -85,6 +87,18 @@ void multiplyAdd(Arithmetic arithmetic, const Fragment& left, const Fragment& ri
 Vals startGroupProduct(Arithmetic arithmetic, Val left, Val right, const Vals& sums);
 // Likewise for split operands, but the product replaces `sums`.
 Vals startSplitGroupProduct(std::span<const Fragment> left, Val right, Val lowRight, const Vals& sums);
+
+// Rows of 16-bit numbers, in panels that are one step wide and have each chunk at `chunk ^ row % 8`.
+struct SwizzledTile {
+  Val firstRow;
+  int panelRows;
+};
+// Starts to replace `sums` with the dot products of 64 rows of `left` and the rows of `right`.
+Vals startRowProducts(Arithmetic arithmetic, SwizzledTile left, SwizzledTile right, int depth,
+                      const Vals& sums);
+// Starts to add the rows, each times its weight. Four registers hold the weights of 16 rows.
+Vals startAddingRows(Arithmetic arithmetic, const Vals& weights, SwizzledTile rows, const Vals& sums);
+
 // Until no more than `pending` steps are unfinished.
 Vals awaitGroupProducts(const Vals& sums, int pending);
 

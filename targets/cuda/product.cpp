@@ -31,8 +31,7 @@ class ProductEmitter {
         arithmetic_(*arithmeticOf(kernel.fusion().hero())),
         ring_(kernel, schedule, hardware),
         thread_(kernel.thread()),
-        // Read from one lane, so that ptxas knows that a warp agrees on it.
-        warp_(ptx(kernel, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {thread_ >> 5}, {thread_.type()})[0]),
+        warp_(uniform(thread_ >> 5)),
         multiplies_(warp_ < schedule.multiplyingWarps()),
         loader_(thread_ - schedule.multiplyingWarps() * kWarp),
         start_(sharedAddress(kernel.shared(kernel.f32Type(), 0))),
@@ -114,8 +113,10 @@ class ProductEmitter {
                             : registersEach(schedule_.threads(), schedule_.residency);
   }
 
+  Val zero() { return arithmetic_ == Arithmetic::i8 ? kernel_.i32(0) : kernel_.f32(0); }
+
   Pointer staged(int byteOffset, Val position, int multipleOf) {
-    return kernel_.shared(kernel_.f32Type(), byteOffset).advance(position, multipleOf);
+    return kernel_.shared(zero().type(), byteOffset).advance(position, multipleOf);
   }
 
   void prepareBarriers() {
@@ -144,7 +145,7 @@ class ProductEmitter {
 
   // The warp's sums, tile by tile along its rows.
   Vals multiply() {
-    const Vals zeros(schedule_.warpRows * schedule_.warpColumns / kWarp, kernel_.f32(0));
+    const Vals zeros(schedule_.warpRows * schedule_.warpColumns / kWarp, zero());
     if (schedule_.splitsInShared) return multiplySplitInGroups(zeros);
     if (schedule_.usesGroupProducts) return multiplyInGroups(zeros);
     return ring_.foldSteps(zeros, [&](Val step, Vals sums) {
@@ -321,10 +322,10 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
   // Rows come one by one as tokens do, or many at a time as the pixels of images do.
   const Expr allRows = shape[0] * shape[1];
   const int64_t least = allRows.estimate(1) >= 32 ? allRows.estimate(1) : kTypicalSize;
-  const std::array samples{least, 2 * least, 4 * least, 12 * least, 64 * least};
+  const std::array samples{least, 2 * least, 4 * least, 8 * least, 16 * least, 64 * least};
   return planVariants(allRows, samples, [&](int64_t rows) {
     const ProductSchedule schedule =
-        scheduleProduct(productSizesOf(fusion, rows), *arithmeticOf(op), hardware);
+        scheduleProduct(productSizesOf(fusion, rows), *arithmeticOf(op), hardware, fusion.scheduleRank());
     return Plan{.description = describeProduct(fusion) + ", " + schedule.str(),
                 .blocks = blocksFor(shape, schedule, hardware),
                 .threads = schedule.threads(),

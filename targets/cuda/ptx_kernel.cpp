@@ -18,7 +18,10 @@ constexpr int kSharedAlignment = 1024;
 
 Val PtxKernel::thread() { return call("llvm.nvvm.read.ptx.sreg.tid.x", integerType(32), {}); }
 
-Val PtxKernel::block() { return call("llvm.nvvm.read.ptx.sreg.ctaid.x", integerType(32), {}); }
+Val PtxKernel::block() {
+  const Val number = call("llvm.nvvm.read.ptx.sreg.ctaid.x", integerType(32), {});
+  return firstBlock_ ? number - firstBlock_ : number;
+}
 
 void PtxKernel::barrier() { ptx(*this, "bar.sync 0;"); }
 
@@ -37,6 +40,29 @@ void PtxKernel::awaitInputs() {
   // The next kernel may start once the one before this has left the GPU.
   if (launchesEarly_) ptx(*this, "griddepcontrol.wait; griddepcontrol.launch_dependents;");
 }
+
+void PtxKernel::letNextStart() {
+  if (launchesEarly_) ptx(*this, "griddepcontrol.launch_dependents;");
+}
+
+Val PtxKernel::maskAndFlip(Val word, int mask, int bits) {
+  const std::string text = toText("lop3.b32 $0, $1, ", mask, ", ", bits, ", 0x6A;");
+  for (int lane = 0; lane < word.lanes(); ++lane)
+    word = word.with(lane, assembly(text, "=r,r", {word.elementType()}, {word[lane]}, false)[0]);
+  return word;
+}
+
+void PtxKernel::announceToCluster() { ptx(*this, "barrier.cluster.arrive.relaxed.aligned;"); }
+
+Pointer PtxKernel::sharedOfFirstBlock(mlir::Type element) {
+  // Its memory exists only once it has started.
+  const Val address = ptx(
+      *this, "barrier.cluster.wait.aligned; cvt.u64.u32 $0, $1; cvta.shared.u64 $0, $0; mapa.u64 $0, $0, 0;",
+      {sharedAddress(shared(element, 0))}, {pointerType()})[0];
+  return {address, element, kSharedAlignment};
+}
+
+void PtxKernel::meetCluster() { ptx(*this, "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;"); }
 
 Val PtxKernel::exp2NonPositive(Val x) {
   for (int lane = 0; lane < x.lanes(); ++lane)

@@ -17,17 +17,26 @@ class PtxKernel final : public gpu::BlockKernel {
   PtxKernel(const gpu::Fusion& fusion, int indexBits, bool launchesEarly)
       : BlockKernel(fusion, indexBits), launchesEarly_(launchesEarly) {}
 
+  // Where it shares a launch, its blocks are numbered from this one.
+  void setFirstBlock(Val first) { firstBlock_ = first; }
+
   Val thread() override;
   Val block() override;
   void barrier() override;
   Pointer shared(mlir::Type element, int64_t byteOffset) override;
   Val exchange(Val word, int distance) override;
   void awaitInputs() override;
+  void letNextStart() override;
+  Val maskAndFlip(Val word, int mask, int bits) override;
+  void announceToCluster() override;
+  Pointer sharedOfFirstBlock(mlir::Type element) override;
+  void meetCluster() override;
   Val exp2NonPositive(Val x) override;
   Val roundToBf16(Val x) override;
 
  private:
   bool launchesEarly_;
+  Val firstBlock_;
 };
 
 // Its kernels have this much shared memory, or by default what each launch gives them.

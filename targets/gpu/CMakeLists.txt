@@ -1,5 +1,6 @@
 planish_component(
   gpu MLIR
-  SOURCES lines.cpp operands.cpp plan.cpp product_schedule.cpp register_multiplier.cpp shared_tile.cpp
-          sweeps.cpp tile_finisher.cpp tiled_attention.cpp tiled_product.cpp
+  SOURCES lines.cpp one_row_attention.cpp one_row_product.cpp operands.cpp plan.cpp product_schedule.cpp
+          register_multiplier.cpp shared_tile.cpp sweeps.cpp team.cpp tile_finisher.cpp tiled_attention.cpp
+          tiled_product.cpp
   USES planish_codegen)

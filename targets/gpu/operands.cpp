@@ -1,6 +1,8 @@
 #include "targets/gpu/operands.h"
 
 #include "ir/builder.h"
+#include "targets/common/encoded_weights.h"
+#include "targets/gpu/one_row.h"
 
 namespace planish::gpu {
 namespace {
@@ -77,6 +79,43 @@ mlir::Value packed(ir::Graph& graph, mlir::Value operand, Arithmetic arithmetic)
   return ir::copy(graph(operand), layout, storageOf(arithmetic)).mlir();
 }
 
+// As [columns / 8][runs][8 columns][run], where a run of codes is one chunk.
+bool packNarrow(ir::Graph& graph, ir::ContractionOp product, const passes::Constness& isConstant) {
+  // The run of the narrowest codes.
+  constexpr int kLongestRun = 64;
+  const auto layoutOf = [](DType dtype, int64_t block) {
+    const int run = block == 1 ? kChunkBytes / byteWidth(dtype) : 1;
+    return ir::Layout({{0}, {2, kGroupColumns}, {1, run}, {2, 1, kGroupColumns}, {1, 1, run}});
+  };
+  return isConstant.isEncoded(product.getRhs()) &&
+         ir::shapeOf(product.getRhs())[1].knownDivisor() % kLongestRun == 0 &&
+         codegen::packEncodedWeights(graph, product, {layoutOf}, isConstant);
+}
+
+void layOut(ir::Graph& graph, ir::ContractionOp product, const Hardware& hardware,
+            const passes::Constness& isConstant) {
+  const Arithmetic arithmetic = *arithmeticOf(product);
+  // Products of any number of rows pack their weights alike, so that a program holds them once.
+  const bool isFloat = arithmetic != Arithmetic::i8;
+  const bool isNarrow = isFloat && packNarrow(graph, product, isConstant);
+  const bool isOneRow = isFloat && (isNarrow || isConstant(product.getRhs())) &&
+                        !isConstant.isStatic(product.getLhs()) && fitsOneRow(product, hardware);
+  if (isOneRow)
+    product->setAttr(passes::kOneRowAttribute, graph.builder().getUnitAttr());
+  else
+    product.getLhsMutable().set(fetchable(graph, product.getLhs(), arithmetic));
+  if (!isOneRow || !isNarrow) product.getRhsMutable().set(packed(graph, product.getRhs(), arithmetic));
+}
+
+void layOut(ir::Graph& graph, ir::AttentionOp attention, const Hardware& hardware) {
+  if (fitsOneRow(attention, hardware)) {
+    attention->setAttr(passes::kOneRowAttribute, graph.builder().getUnitAttr());
+    return passes::readCacheApart(graph, attention);
+  }
+  for (mlir::OpOperand& operand : attention->getOpOperands().take_front(3))
+    operand.set(fetchable(graph, operand.get(), *arithmeticOf(attention)));
+}
+
 }  // namespace
 
 std::optional<Arithmetic> arithmeticOf(mlir::Operation* hero) {
@@ -85,21 +124,22 @@ std::optional<Arithmetic> arithmeticOf(mlir::Operation* hero) {
   if (llvm::any_of(hero->getOperands(), isEmpty)) return std::nullopt;
   const DType dtype = ir::dtypeOf(hero->getResult(0));
   if (isHalf(dtype)) return dtype == DType::f16 ? Arithmetic::f16 : Arithmetic::bf16;
+  if (dtype == DType::i32 && ir::dtypeOf(hero->getOperand(0)) == DType::i8) return Arithmetic::i8;
   if (dtype != DType::f32) return std::nullopt;
   const auto precision = hero->getAttrOfType<mlir::StringAttr>("precision");
   if (!precision) return Arithmetic::splitTf32;
   return precision == "f16" ? Arithmetic::f16 : precision == "bf16" ? Arithmetic::bf16 : Arithmetic::tf32;
 }
 
-void layOutOperands(ir::Graph& graph) {
+void layOutOperands(ir::Graph& graph, const Hardware& hardware) {
+  const passes::Constness isConstant(graph);
   for (mlir::Operation& op : graph.body()) {
-    const auto arithmetic = arithmeticOf(&op);
-    if (!arithmetic) continue;
+    if (!arithmeticOf(&op)) continue;
     graph.insertBefore(&op);
-    const bool isProduct = mlir::isa<ir::ContractionOp>(op);
-    for (int i = 0; i < (isProduct ? 1 : 3); ++i)
-      op.setOperand(i, fetchable(graph, op.getOperand(i), *arithmetic));
-    if (isProduct) op.setOperand(1, packed(graph, op.getOperand(1), *arithmetic));
+    if (auto product = mlir::dyn_cast<ir::ContractionOp>(op))
+      layOut(graph, product, hardware, isConstant);
+    else
+      layOut(graph, mlir::cast<ir::AttentionOp>(op), hardware);
   }
 }
 

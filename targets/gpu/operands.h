@@ -11,7 +11,7 @@ namespace planish::gpu {
 
 // What the matrix units multiply. A split operand is the sum of two tf32 numbers, which keeps float32's
 // accuracy.
-enum class Arithmetic : uint8_t { f16, bf16, tf32, splitTf32 };
+enum class Arithmetic : uint8_t { f16, bf16, tf32, splitTf32, i8 };
 
 // Of a contraction or an attention. Nothing if it has no use for matrix units.
 std::optional<Arithmetic> arithmeticOf(mlir::Operation* hero);
@@ -19,6 +19,7 @@ std::optional<Arithmetic> arithmeticOf(mlir::Operation* hero);
 constexpr DType storageOf(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::f16    ? DType::f16
          : arithmetic == Arithmetic::bf16 ? DType::bf16
+         : arithmetic == Arithmetic::i8   ? DType::i8
                                           : DType::f32;
 }
 constexpr int chunkElements(Arithmetic arithmetic) { return kChunkBytes / byteWidth(storageOf(arithmetic)); }
@@ -29,7 +30,8 @@ inline constexpr int kStepBytes = kStepChunks * kChunkBytes;
 // One step of a packed operand is [columns / 8][chunks][8 columns][chunk].
 inline constexpr int kPackedColumns = 8;
 
-void layOutOperands(ir::Graph& graph);
+// Also marks what has one row.
+void layOutOperands(ir::Graph& graph, const Hardware& hardware);
 
 // The chunk of `operand` that starts at `at`. It is all zeros, and must not be read, unless `exists`.
 struct Chunk {

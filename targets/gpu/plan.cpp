@@ -3,6 +3,8 @@
 #include <numeric>
 #include <set>
 
+#include "passes/passes.h"
+
 namespace planish::gpu {
 namespace {
 
@@ -32,6 +34,7 @@ Expr largestIndex(const Fusion& fusion) {
     bounds.insert(magnitude(ir::typeOf(tensor).storedElements()));
   };
   llvm::for_each(fusion.body().getArguments(), addTensor);
+  for (const Expr& start : passes::bufferStarts(fusion.op())) bounds.insert(magnitude(start));
   for (mlir::Operation& op : fusion.body()) {
     llvm::for_each(op.getResults(), addTensor);
     for (const mlir::NamedAttribute& attribute : op.getAttrs())
@@ -77,7 +80,10 @@ std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> sample
 void coverLargeSizes(const Fusion& fusion, std::vector<Plan>& plans) {
   // Threads beyond the edge of a tensor count a little further.
   constexpr int64_t kLimit = (int64_t{1} << 31) - (1 << 24);
-  const Expr fits = ir::isAtMost(largestIndex(fusion), kLimit);
+  Expr largest;
+  for (const ir::FusionOp member : passes::launchedWith(fusion.op()))
+    largest = largest + largestIndex(Fusion(member));
+  const Expr fits = ir::isAtMost(largest, kLimit);
   if (fits == 1) return;
   Plan wide = plans.back();
   wide.indexBits = 64;
@@ -98,7 +104,7 @@ void preload(Elements& elements, const Fusion& fusion, mlir::Value tensor, const
   if (!footprint.padGuards.empty()) return;
   for (const ir::Access& access : footprint.inputs)
     if (fusion.isConstant(access.root) == (which == Inputs::constants))
-      elements.read(access.root, access.coordinates);
+      elements.fetch(access.root, access.coordinates);
 }
 
 }  // namespace planish::gpu

@@ -45,6 +45,16 @@ class BlockKernel : public codegen::Kernel {
   virtual Val exchange(Val word, int distance) = 0;
   // Until this returns, only constants and sizes may be read, and nothing may be written.
   virtual void awaitInputs() = 0;
+  // Lets the next kernel start to load its constants even before `awaitInputs` does.
+  virtual void letNextStart() {}
+
+  // `(word & mask) ^ bits`, which can be one instruction.
+  virtual Val maskAndFlip(Val word, int mask, int bits) { return (word & mask) ^ bits; }
+
+  // Where the hardware has clusters. All threads call these, once each and in this order.
+  virtual void announceToCluster() {}
+  virtual Pointer sharedOfFirstBlock(mlir::Type element) { return shared(element, 0); }
+  virtual void meetCluster() { barrier(); }
 
   bool avoidsBranches() const override { return true; }
 
@@ -74,7 +84,17 @@ struct Plan {
 std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> samples,
                                const std::function<Plan(int64_t)>& planFor);
 
-// Leaves `plans` only the sizes at which 32-bit indices are enough, and gives the last a twin for the others.
+// The candidate whose cost has this rank, or the dearest.
+template <class Schedule, class Cost>
+Schedule ranked(const std::vector<Schedule>& candidates, int rank, const Cost& cost) {
+  std::vector<std::pair<double, size_t>> costs;
+  for (const Schedule& candidate : candidates) costs.emplace_back(cost(candidate), costs.size());
+  std::ranges::sort(costs);
+  return candidates[costs[std::min<size_t>(rank, costs.size() - 1)].second];
+}
+
+// Leaves `plans` only the sizes at which 32-bit indices are enough for all of the fusion's launch, and gives
+// the last a twin for the others.
 void coverLargeSizes(const Fusion& fusion, std::vector<Plan>& plans);
 
 // The most elements of `storage`, up to 8, that one access can hold and that divide `extent`.

@@ -17,7 +17,8 @@ std::vector<ProductSchedule> tilesFor(Arithmetic arithmetic, const Hardware& har
   std::vector<ProductSchedule> tiles;
   for (const int rows : {64, 128})
     for (const int columns : {8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 96, 128, 192, 256})
-      tiles.push_back({rows, columns, 16, columns, true, arithmetic == Arithmetic::splitTf32});
+      if (arithmetic != Arithmetic::i8 || columns < 32 || columns % 16 == 0)
+        tiles.push_back({rows, columns, 16, columns, true, arithmetic == Arithmetic::splitTf32});
   return tiles;
 }
 
@@ -177,13 +178,13 @@ std::string ProductSchedule::str() const {
                                            : "");
 }
 
-ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const Hardware& hardware) {
+ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const Hardware& hardware,
+                                int rank) {
   const Scheduler scheduler(sizes, arithmetic, hardware);
   std::vector<ProductSchedule> candidates;
   for (const ProductSchedule& tile : tilesFor(arithmetic, hardware))
     scheduler.addCandidates(tile, candidates);
-  return std::ranges::min(candidates, {},
-                          [&](const ProductSchedule& schedule) { return scheduler.cost(schedule); });
+  return ranked(candidates, rank, [&](const ProductSchedule& schedule) { return scheduler.cost(schedule); });
 }
 
 }  // namespace planish::gpu

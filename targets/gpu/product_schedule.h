@@ -68,6 +68,7 @@ struct ProductSchedule {
   std::string str() const;
 };
 
-ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const Hardware& hardware);
+ProductSchedule scheduleProduct(ProductSizes sizes, Arithmetic arithmetic, const Hardware& hardware,
+                                int rank);
 
 }  // namespace planish::gpu

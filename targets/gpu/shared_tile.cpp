@@ -38,10 +38,12 @@ TileLoader::TileLoader(BlockKernel& kernel, Threads threads, SharedTile tile, So
   const int perRow = tile.columns / width_;
   for (int first = 0; first < tile.rows * perRow; first += threads.count) {
     const Val number = threads.number + first;
-    const bool keepsChunk = threads.count % perRow == 0;
-    shares_.push_back({keepsChunk ? divideUnsigned(threads.number, perRow) + first / perRow
-                                  : divideUnsigned(number, perRow),
-                       remainderUnsigned(keepsChunk ? threads.number : number, perRow),
+    const int group = source_.interleavedRows;
+    const bool keepsChunk = threads.count % (perRow * group) == 0;
+    const Val own = keepsChunk ? threads.number : number;
+    shares_.push_back({divideUnsigned(own, perRow * group) * group + remainderUnsigned(own, group) +
+                           (keepsChunk ? first / perRow : 0),
+                       remainderUnsigned(divideUnsigned(own, group), perRow),
                        first + threads.count <= tile.rows * perRow ? Val() : number < tile.rows * perRow});
   }
 }
@@ -53,7 +55,12 @@ Vals TileLoader::fetch(const Expr& down, const Expr& across) const {
     const Val row = kernel_.value(down) * tile_.rows + kernel_.index(share.row);
     const Val chunk = kernel_.value(across) * perRow + kernel_.index(share.chunk);
     const Expr chunks = ceilDiv(source_.columns, width_);
-    Val isReal = (row < kernel_.value(source_.rows)) & (chunk < kernel_.value(chunks));
+    const auto isWithin = [&](Val position, const Expr& end, const Expr& extent) {
+      return ir::provablyAtMost(end, extent) ? kernel_.integer(kernel_.integerType(1), 1)
+                                             : position < kernel_.value(extent);
+    };
+    Val isReal =
+        isWithin(row, (down + 1) * tile_.rows, source_.rows) & isWithin(chunk, (across + 1) * perRow, chunks);
     if (share.isReal) isReal = isReal & share.isReal;
     const Coordinates at =
         source_.locate(kernel_.bind(row, source_.rows), kernel_.bind(chunk, chunks) * width_);
@@ -66,13 +73,14 @@ Vals TileLoader::fetch(const Expr& down, const Expr& across) const {
   return fetched;
 }
 
-void TileLoader::store(std::span<const Val> fetched, const std::function<Val(Val)>& placeOf) const {
+void TileLoader::store(const SharedTile& to, std::span<const Val> fetched,
+                       const std::function<Val(Val)>& placeOf) const {
   for (const auto [share, words] : llvm::zip(shares_, fetched)) {
     const auto put = [&] {
       const Val row = placeOf ? placeOf(share.row) : share.row;
-      if (storage_ == tile_.dtype) return tile_.at(kernel_, row, share.chunk).store(words);
+      if (storage_ == tile_.dtype) return to.at(kernel_, row, share.chunk).store(words);
       const Val stored = reinterpret(words, codegen::Code::vectorType(kernel_.storageType(storage_), width_));
-      tile_.write(kernel_, row, share.chunk * width_, codegen::fromStorage(stored, storage_));
+      to.write(kernel_, row, share.chunk * width_, codegen::fromStorage(stored, storage_));
     };
     share.isReal ? kernel_.ifThen(share.isReal, put) : put();
   }

@@ -42,14 +42,18 @@ class TileLoader {
     Expr rows;
     Expr columns;
     Locator locate;
+    // Memory holds one chunk of this many rows, and then their next.
+    int interleavedRows = 1;
   };
 
   TileLoader(BlockKernel& kernel, Threads threads, SharedTile tile, Source source);
 
   // The tile that has these numbers along the rows and along the columns.
   Vals fetch(const Expr& down, const Expr& across) const;
-  // `placeOf` may move the rows within the tile.
-  void store(std::span<const Val> fetched, const std::function<Val(Val row)>& placeOf = {}) const;
+  size_t count() const { return shares_.size(); }
+  // `to` is shaped like the loader's own tile. `placeOf` may move the rows within it.
+  void store(const SharedTile& to, std::span<const Val> fetched,
+             const std::function<Val(Val row)>& placeOf = {}) const;
 
  private:
   struct Share {

@@ -5,20 +5,19 @@
 #include <bit>
 
 #include "targets/common/scalar_ops.h"
+#include "targets/gpu/team.h"
 
 namespace planish::gpu {
 namespace {
 
 constexpr int kUsualThreads = 128;
-// How many threads' values one thread fetches from shared memory.
-constexpr int kMostMembers = 16;
 // A thread with no more steps than this keeps all that it loads in registers.
 constexpr int64_t kMostUnrolled = 9;
 
-void emitMap(BlockKernel& kernel, const Expr& vectors, int width) {
+void emitMap(BlockKernel& kernel, const Expr& vectors, int width, int threads) {
   const mlir::Value result = kernel.fusion().result();
   const ir::TensorType type = ir::typeOf(result);
-  const Val vector = kernel.index(kernel.block()) * kUsualThreads + kernel.index(kernel.thread());
+  const Val vector = kernel.index(kernel.block()) * threads + kernel.index(kernel.thread());
   kernel.ifThen(vector < kernel.value(vectors), [&] {
     const Lanes lanes = kernel.makeLanes(width);
     const Expr position = kernel.bind(vector, vectors) * width + lanes.index;
@@ -38,53 +37,6 @@ void emitMap(BlockKernel& kernel, const Expr& vectors, int width) {
     elements.writeSideResults(at);
     kernel.store(kernel.output(), position, codegen::toStorage(value, type.storage()), lanes);
   });
-}
-
-// The threads that share one reduction, `stride` apart in their block.
-struct Team {
-  int size = 1;
-  int stride = 1;
-  int warp = kWarp;
-
-  bool spansWarps() const { return size > 1 && size * stride > warp; }
-};
-
-// Exchanges any value, as 32-bit words.
-Val exchange(BlockKernel& kernel, Val value, int distance) {
-  const mlir::Type word = kernel.integerType(32);
-  const mlir::Type bits = kernel.integerType(value.bits());
-  Val words = value.bits() == 64 ? reinterpret(value, codegen::Code::vectorType(word, 2 * value.lanes()))
-                                 : convertUnsigned(bitcast(value, bits), word);
-  for (int i = 0; i < words.lanes(); ++i) words = words.with(i, kernel.exchange(words[i], distance));
-  return reinterpret(value.bits() == 64 ? words : convert(words, bits), value.type());
-}
-
-using Combiner = std::function<Val(Val, Val)>;
-
-Val combineInShared(BlockKernel& kernel, int members, int stride, Val value, const Combiner& combine) {
-  const int lanes = value.lanes();
-  const mlir::Type stored = value.bits() < 32 ? kernel.integerType(32) : value.elementType();
-  const auto slotOf = [&](Val thread) { return kernel.shared(stored, 0).advance(thread * lanes, lanes); };
-  slotOf(kernel.thread()).store(convertUnsigned(value, stored));
-  kernel.barrier();
-  const Pointer first = slotOf(kernel.thread() & ~((members - 1) * stride));
-  Val total;
-  for (int member = 0; member < members; ++member) {
-    const Val part = convert((first + member * stride * lanes).load(lanes), value.elementType());
-    total = total ? combine(total, part) : part;
-  }
-  kernel.barrier();
-  return total;
-}
-
-// Every member gets the same bits.
-Val combineOver(BlockKernel& kernel, Team team, Val value, const Combiner& combine) {
-  const int span = team.size * team.stride;
-  for (int distance = team.stride; distance < std::min(span, team.warp); distance *= 2)
-    value = combine(value, exchange(kernel, value, distance));
-  for (int stride = std::max(team.stride, team.warp); stride < span; stride *= kMostMembers)
-    value = combineInShared(kernel, std::min(span / stride, kMostMembers), stride, value, combine);
-  return value;
 }
 
 // Combines terms along the inner axes, for each position along the outer ones.
@@ -295,20 +247,20 @@ class Reduction {
   int threads_ = kUsualThreads;
 };
 
-Plan planMap(const Fusion& fusion) {
+}  // namespace
+
+Plan planMap(const Fusion& fusion, int threads) {
   const ir::TensorType type = ir::typeOf(fusion.result());
   const int width = lanesDividing(type.storedElements(), type.storage());
   const Expr vectors = floorDiv(type.storedElements(), width);
   return {.description = llvm::formatv("map, {0} lanes", width),
-          .blocks = ceilDiv(vectors, kUsualThreads),
-          .threads = kUsualThreads,
-          .emit = [=](BlockKernel& kernel) { emitMap(kernel, vectors, width); }};
+          .blocks = ceilDiv(vectors, threads),
+          .threads = threads,
+          .emit = [=](BlockKernel& kernel) { emitMap(kernel, vectors, width, threads); }};
 }
 
-}  // namespace
-
 Plan planSweep(const Fusion& fusion, const Hardware& hardware) {
-  if (!fusion.hero()) return planMap(fusion);
+  if (!fusion.hero()) return planMap(fusion, kUsualThreads);
   if (ir::worksOnLines(fusion.hero())) return planLines(fusion);
   return Reduction(fusion, hardware).plan();
 }

@@ -8,6 +8,9 @@ namespace planish::gpu {
 // For any fusion but attention.
 Plan planSweep(const Fusion& fusion, const Hardware& hardware);
 
+// For a fusion without a hero.
+Plan planMap(const Fusion& fusion, int threads);
+
 // For a scan, a sort or a scatter.
 Plan planLines(const Fusion& fusion);
 

@@ -4,9 +4,9 @@
 #include <llvm/Support/FormatVariadic.h>
 
 #include <bit>
-#include <numbers>
 
 #include "targets/common/scalar_ops.h"
+#include "targets/gpu/softmax.h"
 #include "targets/gpu/tile_finisher.h"
 #include "targets/gpu/tiled.h"
 
@@ -16,7 +16,6 @@ namespace {
 constexpr int kWidestHead = 128;
 // A thread's keys, and its columns of the result, come in runs of this many.
 constexpr int kRun = 8;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 struct Schedule {
   int queries;
@@ -96,7 +95,7 @@ class AttentionEmitter {
   void emit() {
     kernel_.awaitInputs();
     const TileLoader queries = loaderOf(op_.getQuery(), schedule_.query());
-    queries.store(queries.fetch(block_[2], 0));
+    queries.store(schedule_.query(), queries.fetch(block_[2], 0));
     // The weighted sums, then the row's largest score, then the thread's share of the sum of weights.
     Vals state(runsOf(schedule_.width), kernel_.f32(0, kRun));
     llvm::append_values(state, kernel_.f32(-kInfinity), kernel_.f32(0));
@@ -120,14 +119,14 @@ class AttentionEmitter {
     const Val zero = kernel_.i32(0);
     const TileLoader keys = loaderOf(op_.getKey(), schedule_.key());
     const TileLoader values = loaderOf(op_.getValue(), schedule_.value());
-    keys.store(keys.fetch(step, 0), [&](Val key) { return scoring_->placeOf(key); });
+    keys.store(schedule_.key(), keys.fetch(step, 0), [&](Val key) { return scoring_->placeOf(key); });
     const Vals fetchedValues = values.fetch(step, 0);
     kernel_.barrier();
     const Vals products = scoring_->add(scoring_->zeros(), schedule_.query(), schedule_.key(),
                                         Multiplier::Right::transposed, zero, schedule_.query().chunks());
     scoring_->stage(products, zero, schedule_.queries, schedule_.scores(), zero);
     kernel_.barrier();
-    values.store(fetchedValues);
+    values.store(schedule_.value(), fetchedValues);
     const Val shrink = advanceSoftmax(scoresOf(step), state.end()[-2], state.back());
     kernel_.barrier();
     Vals sums = weighting_->zeros();
@@ -179,16 +178,11 @@ class AttentionEmitter {
     for (const Val run : scores)
       for (int lane = 0; lane < kRun; ++lane) largest = larger(largest, run[lane]);
     largest = acrossRow(largest, larger);
-    // While all scores are -inf, any finite origin makes their weights 0. The difference comes first, as a
-    // mask of the lowest float would overflow if it were scaled.
-    const Val origin = select(equal(largest, -kInfinity), 0, largest);
-    const auto weightOf = [&](Val score) {
-      return kernel_.exp2NonPositive((score - origin) * std::numbers::log2e);
-    };
-    const Val shrink = weightOf(before);
+    const Val origin = originOf(largest);
+    const Val shrink = weightOf(before, origin);
     total = total * shrink;
     for (const auto [run, score] : llvm::enumerate(scores)) {
-      const Val weights = weightOf(score);
+      const Val weights = weightOf(score, origin);
       total = total + reduceLanes(weights, [](Val a, Val b) { return a + b; });
       schedule_.weights(0).write(kernel_, row_, columnOf(run), weights);
       if (schedule_.splitsWeights)

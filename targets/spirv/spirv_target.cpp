@@ -4,6 +4,7 @@
 
 #include "targets/common/llvm_backend.h"
 #include "targets/cuda/ptx_kernel.h"
+#include "targets/gpu/one_row.h"
 #include "targets/gpu/sweeps.h"
 #include "targets/gpu/tiled.h"
 #include "targets/spirv/function_writer.h"
@@ -39,7 +40,8 @@ class SpirvTarget final : public codegen::Target {
     return gpu::fitsTiles(attention, hardware_, gpu::registerTiles());
   }
   int64_t channelMultiple() const override { return gpu::chunkElements(gpu::Arithmetic::f16); }
-  void chooseLayouts(ir::Graph& graph) const override { gpu::layOutOperands(graph); }
+  void chooseLayouts(ir::Graph& graph) const override { gpu::layOutOperands(graph, hardware_); }
+  bool hasFormForOneToken() const override { return true; }
 
   CompiledFusion compile(const Fusion& fusion, const std::string& name, bool wantsListing) const override {
     std::vector<Plan> plans = plansFor(fusion);
@@ -63,7 +65,9 @@ class SpirvTarget final : public codegen::Target {
 
  private:
   std::optional<gpu::Unit> matricesFor(const Fusion& fusion) const {
-    if (!profile_.matrix() || gpu::arithmeticOf(fusion.hero()) != gpu::Arithmetic::f16) return std::nullopt;
+    if (!profile_.matrix() || gpu::isOneRow(fusion) ||
+        gpu::arithmeticOf(fusion.hero()) != gpu::Arithmetic::f16)
+      return std::nullopt;
     gpu::Unit unit = cooperativeMatrices(*profile_.matrix(), profile_.subgroup());
     auto attention = mlir::dyn_cast<ir::AttentionOp>(fusion.hero());
     if (attention && !gpu::fitsTiles(attention, hardware_, unit)) return std::nullopt;
@@ -71,6 +75,7 @@ class SpirvTarget final : public codegen::Target {
   }
 
   std::vector<Plan> plansFor(const Fusion& fusion) const {
+    if (gpu::isOneRow(fusion)) return gpu::planOneRow(fusion, hardware_);
     if (!gpu::arithmeticOf(fusion.hero())) return {gpu::planSweep(fusion, hardware_)};
     const gpu::Unit unit = matricesFor(fusion).value_or(gpu::registerTiles());
     if (mlir::isa<ir::AttentionOp>(fusion.hero())) return {gpu::planTiledAttention(fusion, hardware_, unit)};

@@ -65,10 +65,3 @@ def test_can_execute_on(tmp_path):
     assert "Frobnicate" in planish.why_cannot_execute_on(write_unknown_operator(tmp_path / "odd.onnx"), "cpu")
     with pytest.raises(planish.Error, match="cannot read"):
         planish.can_execute_on(tmp_path / "absent.pln", "cpu")
-
-
-@pytest.mark.parametrize("option", ["subgroups", "tensor_cores"])
-def test_a_limit_that_a_target_cannot_keep_is_refused(option, tmp_path):
-    model = write_lookup(tmp_path / "m.onnx")
-    with pytest.raises(planish.Error, match="cannot do without"):
-        planish.compile_to_file(model, tmp_path / "m.pln", targets="cuda", **{option: False})

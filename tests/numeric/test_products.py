@@ -10,6 +10,7 @@ from harness import (
     feeds_for,
     make_model,
     onnx_reference,
+    onnx_runtime,
     random,
     weights,
 )
@@ -280,3 +281,29 @@ def test_wide_3x3_convolutions_stay_close_to_float64(device, image, outputs, pad
         exact = np.einsum("nchwij,ocij->nohw", patches, taps.astype(float), optimize=True)
         (y,) = program.run({"x0": x}).values()
         assert np.linalg.norm(y - exact) < 3e-6 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+@pytest.mark.parametrize(("precision", "tolerance"), [("f32", 1e-5), ("f16", 6e-3)])
+def test_masks_that_hide_whole_tiles(device, hidden, precision, tolerance):
+    queries, keys = np.ogrid[:700, :900]
+    mask = np.where([keys <= queries + 200, (keys <= queries) & (keys > queries - 100)], 0, hidden)
+    mask[0, 300, :250] = -1.5
+    # This query sees all keys alike, if they are hidden by a number.
+    mask[1, 10] = hidden if np.isfinite(hidden) else 0
+
+    def build(op, query, key, value, bias):
+        scores = op.Mul(op.MatMul(query, op.Transpose(key, perm=[0, 1, 3, 2])), 0.125)
+        return op.MatMul(op.Softmax(op.Add(scores, bias)), value)
+
+    inputs = (
+        Input(2, 12, 700, 64),
+        Input(2, 12, 900, 64),
+        Input(2, 12, 900, 64),
+        mask[:, None].astype(np.float32),
+    )
+    model, feeds = make_model(build, *inputs), feeds_for(inputs)
+    (actual,) = device.compile(model, precision=precision).run(feeds).values()
+    (expected,) = onnx_runtime(model)(feeds)
+    errors = np.linalg.norm(actual - expected, axis=3) / np.linalg.norm(expected, axis=3)
+    assert errors.max() <= tolerance

@@ -75,8 +75,9 @@ def test_a_token_writes_only_its_own_position(device):
     logits_of(program, short, tokens(1))
     logits_of(program, long, tokens(500))
     profiles = [program.profile({"x0": tokens(1)}, 1, state) for state in (short, long)]
-    moved = [sum(step["bytes"] for step in steps if step["flops"] == 0) for steps in profiles]
-    assert moved[0] == moved[1] > 0
+    moved = [sum(step["bytes"] for step in steps) for steps in profiles]
+    # The keys and values are read once, and that is all.
+    assert moved[1] - moved[0] == 499 * 2 * 16 * 4
     assert (short.length, long.length) == (1, 500)
 
 

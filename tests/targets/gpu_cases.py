@@ -40,10 +40,10 @@ class Case:
             }
 
 
-def check_against_onnx_runtime(case, folder, device, target, precision):
+def check_against_onnx_runtime(case, folder, device, target, precision, **options):
     """A second run must also give the same bits."""
     model = case.write(folder / "model.onnx")
-    program = planish.compile(model, device, targets=target, precision=precision)
+    program = planish.compile(model, device, targets=target, precision=precision, **options)
     reference = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     for feeds in case.feeds():
         (expected,), actual = reference.run(None, feeds), program.run(feeds)["y"]
@@ -121,7 +121,11 @@ PRODUCTS = {
 ATTENTIONS = {
     "attention": attention(1, 128, 128, 64, 64),
     "ragged_attention": attention(2, 19, 197, 20, 12, bias=(2, 1, 19, 197)),
-    "wide_attention": attention(1, 1, 700, 128, 128),
+    "one_query": attention(1, 1, 700, 128, 128),
+    "wide_attention": attention(1, 2, 700, 128, 128),
+    "long_attention": attention(9, 300, 333, 64, 64),
+    "long_wide_attention": attention(9, 260, 200, 128, 80),
+    "shared_attention": attention(3, 500, 500, 48, 128),
     "any_attention": attention(
         "n",
         "s",

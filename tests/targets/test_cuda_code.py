@@ -6,17 +6,21 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 from gpu_cases import CASES
 
 import planish
+from small_models import write_model
 
 PTXAS = shutil.which("ptxas") or Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin/ptxas")
 
 
-def listings(folder, case, target, precision):
+def listings(folder, case, target, precision, **options):
     model = CASES[case].write(folder / "model.onnx")
-    planish.compile_to_file(model, folder / "model.pln", targets=target, precision=precision, dump=folder)
+    planish.compile_to_file(
+        model, folder / "model.pln", targets=target, precision=precision, dump=folder, **options
+    )
     files = sorted(folder.rglob("*.ptx"))
     assert files
     return files
@@ -48,12 +52,33 @@ def test_ptxas_accepts_it(tmp_path, case, target, precision):
         ("deep", "sm_90", "f16", ["wgmma.mma_async", ".reqnctapercluster", "mapa"]),
         ("large", "sm_90a", "f16", ["wgmma.wait_group.sync.aligned 1", "setmaxnreg.inc"]),
         ("attention", "sm_80", "f16", ["x4.trans", "ex2.approx"]),
+        ("long_attention", "sm_90a", "f16", ["wgmma.mma_async"]),
+        ("one_query", "sm_90", "f32", ["mapa.u64", "barrier.cluster.wait"]),
         ("rows", "sm_80", "f32", ["ld.global.v4", "st.global.v4", "shfl.sync"]),
     ],
 )
 def test_it_uses_the_hardware(tmp_path, case, target, precision, instructions):
     ptx = ptx_of(tmp_path, case, f"cuda:{target}", precision)
     assert [instruction for instruction in instructions if instruction not in ptx] == []
+
+
+@pytest.mark.parametrize(("option", "instruction"), [("tensor_cores", "mma"), ("subgroups", "shfl")])
+@pytest.mark.parametrize("case", ["attention", "ragged", "one_row"])
+def test_it_keeps_to_a_limit(tmp_path, case, option, instruction):
+    files = listings(tmp_path, case, "cuda:sm_90a", "f16", **{option: False})
+    assert not any(f"{instruction}." in file.read_text() for file in files)
+
+
+@pytest.mark.parametrize(("target", "instruction"), [("sm_80", "s32.s8.s8.s32"), ("sm_90a", "k32.s32.s8.s8")])
+def test_bytes_go_to_tensor_cores(tmp_path, target, instruction):
+    model = write_model(
+        tmp_path / "model.onnx",
+        "bytes (uint8[100, 200] x) => (int32[] y) { y = MatMulInteger(x, w) }",
+        w=np.arange(200 * 72).astype(np.int8).reshape(200, 72),
+    )
+    planish.compile_to_file(model, tmp_path / "model.pln", targets=f"cuda:{target}", dump=tmp_path)
+    (file,) = [file for file in tmp_path.rglob("*.ptx") if instruction in file.read_text()]
+    subprocess.run([PTXAS, "-arch", target, file, "-o", tmp_path / "kernel.cubin"], check=True)
 
 
 def test_hopper_code_comes_with_code_for_later_gpus(tmp_path):

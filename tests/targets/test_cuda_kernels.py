@@ -45,3 +45,9 @@ def test_huge_scores_pick_one_key(tmp_path):
     best = np.argmax(feeds["q"].astype(float) @ feeds["k"].swapaxes(2, 3), axis=3)
     actual = planish.compile(case.write(tmp_path / "model.onnx"), "cuda").run(feeds)["y"]
     np.testing.assert_allclose(actual, np.take_along_axis(feeds["v"], best[..., None], 2), rtol=1e-6)
+
+
+@pytest.mark.parametrize("option", ["subgroups", "tensor_cores"])
+@pytest.mark.parametrize("case", ["ragged", "one_row", "window", "ragged_attention", "one_query", "rows"])
+def test_it_agrees_with_fewer_instructions(tmp_path, case, option):
+    check_against_onnx_runtime(CASES[case], tmp_path, "cuda", "cuda", "f32", **{option: False})

@@ -31,6 +31,7 @@ from . import (
 )
 from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
+from .gpu_workloads import SUITES
 from .model_files import EXPORTERS, cores
 from .workloads import MODELS
 
@@ -45,7 +46,6 @@ def add_timing_options(command: ArgumentParser, runs: int) -> None:
     command.add_argument("--rounds", type=positive, default=5, help="turns that each engine takes")
     command.add_argument("--runs", type=positive, default=runs, help="timed runs in a turn")
     command.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
-    command.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
 
 
 def make_parser() -> ArgumentParser:
@@ -81,6 +81,7 @@ def make_parser() -> ArgumentParser:
         "--precision", choices=["f32", "bf16"], default="f32", help="for planish and OpenVINO"
     )
     on_cpu.set_defaults(device="cpu")
+    on_cpu.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
     add_timing_options(on_cpu, runs=10)
 
     on_gpu = add_command(gpu, ["minilm", "bert", "vit", "resnet50"], batches=[1])
@@ -89,7 +90,11 @@ def make_parser() -> ArgumentParser:
     )
     on_gpu.add_argument("--device", default="cuda", help="cpu runs the same comparison without a GPU")
     on_gpu.add_argument("--precision", choices=TOLERANCES, default="f16", help="for every engine")
-    on_gpu.add_argument("--dynamic", action="store_true", help="give planish a file with dynamic sizes")
+    on_gpu.add_argument(
+        "--suites", nargs="+", choices=SUITES, default=[], help="in place of models and sizes"
+    )
+    on_gpu.add_argument("--dynamic", action="store_true", help="also time a program with dynamic sizes")
+    on_gpu.add_argument("--chart", type=Path, metavar="FILE", help="also draw the speed-ups here, as SVG")
     add_timing_options(on_gpu, runs=50)
 
     narrow = add_command(quantized, ["minilm"], batches=[1])

@@ -11,8 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from .workloads import Workload
-
 EXPORTERS = ("dynamo", "torchscript")
 
 
@@ -52,24 +50,7 @@ class LibraryExport:
         export_library_model(self.model, self.exporter, self.pretrained, path)
 
 
-@dataclass(frozen=True)
-class PlainExport:
-    """A plain PyTorch model, with dynamic sizes unless it is fixed to a workload's."""
-
-    model: str
-    fixed: Workload | None
-
-    @property
-    def name(self) -> str:
-        return f"plain/{self.model}.{self.fixed.size if self.fixed else 'dynamic'}.onnx"
-
-    def write(self, path: Path) -> None:
-        from .onnx_export import export_plain_model
-
-        export_plain_model(self.model, self.fixed, path)
-
-
-ModelFile = Download | LibraryExport | PlainExport
+ModelFile = Download | LibraryExport
 
 MINILM = Download("minilm", "Xenova/all-MiniLM-L6-v2")
 

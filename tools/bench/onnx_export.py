@@ -50,9 +50,8 @@ def export_library_model(name: str, exporter: str, pretrained: bool, path: Path)
     export(model, feeds, outputs, path, dynamo=exporter == "dynamo", **options)
 
 
-def export_plain_model(name: str, fixed: Workload | None, path: Path) -> None:
-    shapes = None if fixed else [dynamic_axes(name)]
-    feeds = (fixed or example(name)).plain_feeds()
+def export_plain_model(name: str, path: Path) -> None:
+    shapes, feeds = [dynamic_axes(name)], example(name).plain_feeds()
     export(plain_models.build(name), feeds, ["output"], path, dynamo=True, dynamic_shapes=shapes)
 
 

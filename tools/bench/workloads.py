@@ -27,6 +27,24 @@ class Encoder:
         return self.layers * tokens * self.width * (24 * self.width + 4 * tokens)
 
 
+@dataclass(frozen=True)
+class Llama:
+    """The dimensions of a decoder."""
+
+    width: int
+    inner: int
+    layers: int
+    heads: int
+    key_heads: int
+    vocabulary: int
+
+    @property
+    def head(self) -> int:
+        return self.width // self.heads
+
+
+DECODERS = {"llama135m": Llama(576, 1536, 30, 9, 3, 49152), "llama1b": Llama(2048, 8192, 16, 32, 8, 128256)}
+MOST_POSITIONS = 8192
 ENCODERS = {"minilm": Encoder(384, 6), "bert": Encoder(768, 12), "vit": Encoder(768, 12)}
 TEXT_MODELS = ("minilm", "bert")
 IMAGE_FLOPS = {

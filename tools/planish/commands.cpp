@@ -26,6 +26,7 @@ CompileOptions compileOptions(const Request& request, const Progress& progress) 
   CompileOptions options{.maxInstructionSet = request.maxInstructionSet,
                          .subgroups = !request.noSubgroups,
                          .tensorCores = !request.noTensorCores,
+                         .tune = request.tune,
                          .dumpDirectory = request.dump,
                          .cache = {.enabled = !request.noCache},
                          .progress = std::bind_front(&Progress::show, &progress)};
@@ -53,7 +54,7 @@ Program openProgram(const Request& request) {
   if (isModel(request.file)) return compile(request.file, compileOptions(request, progress), options);
   if (!request.targets.empty() || !request.precision.empty() || !request.dump.empty())
     fail("--target, --precision and --dump need an .onnx file to compile, not '", request.file.string(), "'");
-  if (!request.maxInstructionSet.empty() || request.noSubgroups || request.noTensorCores)
+  if (!request.maxInstructionSet.empty() || request.noSubgroups || request.noTensorCores || request.tune)
     fail("the instructions in '", request.file.string(), "' were chosen when it was compiled");
   progress.show("loading");
   return load(request.file, options);

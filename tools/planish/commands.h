@@ -23,6 +23,7 @@ struct Request {
   std::string maxInstructionSet;
   bool noSubgroups = false;
   bool noTensorCores = false;
+  bool tune = false;
   bool noCache = false;
 
   std::vector<std::string> inputs;  // NAME=FILE

@@ -24,6 +24,8 @@ void addCompileOptions(CLI::App& command, Request& request) {
       ->type_name("NAME");
   command.add_flag("--no-subgroups", request.noSubgroups, "Use no subgroup operations on a GPU");
   command.add_flag("--no-tensor-cores", request.noTensorCores, "Use no matrix instructions on a GPU");
+  command.add_flag("--tune", request.tune,
+                   "Time several schedules on this machine's GPU, and keep the fastest");
   command.add_option("--dump", request.dump, "Write the IR after each stage, and each kernel's code")
       ->type_name("DIR");
 }

@@ -1,8 +1,8 @@
-#include "targets/cpu/encoded_weights.h"
+#include "targets/common/encoded_weights.h"
 
 #include "passes/matching.h"
 
-namespace planish::cpu {
+namespace planish::codegen {
 namespace {
 
 using ir::Coordinates;
@@ -14,11 +14,11 @@ constexpr int kWordBits = 32;
 
 class Packer {
  public:
-  Packer(ir::Graph& graph, Shape shape, const RegisterTile& tile, const passes::Constness& isConstant)
+  Packer(ir::Graph& graph, Shape shape, const Packing& packing, const passes::Constness& isConstant)
       : graph_(graph),
         shape_(std::move(shape)),
         at_(ir::indicesOver(shape_)),
-        tile_(tile),
+        packing_(packing),
         isConstant_(isConstant) {}
 
   // The elements `at` of `value`, as a tensor with the operand's shape. Null if that cannot be done.
@@ -49,7 +49,7 @@ class Packer {
   // Where a register holds a whole table, one permutation masks a 4-bit code, converts it and centres it.
   Value asLookUp(ir::MapOp map, llvm::ArrayRef<mlir::Value> arguments) const {
     const DType dtype = ir::dtypeOf(map);
-    if (tile_.lanes != passes::kTableEntries || !isFloat(dtype)) return {};
+    if (!packing_.permutes || !isFloat(dtype)) return {};
     const Value first = graph_(arguments[0]);
     if (isSmallInteger(first.dtype()) && bitWidth(first.dtype()) == 4) {
       const Value all = iota(graph_, {passes::kTableEntries}, [](const Coordinates& at) { return at[0]; });
@@ -96,7 +96,7 @@ class Packer {
       return atDepth(access.coordinates, at[1] * block);
     });
     const auto inPanels = [&](Value x) {
-      return copy(x, shape[2] == 1 ? ir::Layout() : tile_.panels(), x.dtype());
+      return copy(x, shape[2] == 1 ? ir::Layout() : packing_.layoutOf(x.dtype(), block), x.dtype());
     };
     const auto place = [&](const Coordinates& at) {
       return Coordinates{shape[0] == 1 ? 0 : at[0], floorDiv(at[1], block), shape[2] == 1 ? 0 : at[2]};
@@ -128,22 +128,21 @@ class Packer {
   ir::Graph& graph_;
   Shape shape_;
   Coordinates at_;
-  const RegisterTile& tile_;
+  const Packing& packing_;
   const passes::Constness& isConstant_;
 };
 
 }  // namespace
 
-bool packEncodedWeights(ir::Graph& graph, ir::ContractionOp product, const RegisterTile& tile,
+bool packEncodedWeights(ir::Graph& graph, ir::ContractionOp product, const Packing& packing,
                         const passes::Constness& isConstant) {
   const Shape shape = ir::shapeOf(product.getRhs());
   graph.insertBefore(product);
   const Value weights =
-      Packer(graph, shape, tile, isConstant).rebuilt(product.getRhs(), ir::indicesOver(shape));
+      Packer(graph, shape, packing, isConstant).rebuilt(product.getRhs(), ir::indicesOver(shape));
   if (!weights) return false;
   product.getRhsMutable().set(weights.mlir());
-  product->setAttr(passes::kDecodesAttribute, graph.builder().getUnitAttr());
   return true;
 }
 
-}  // namespace planish::cpu
+}  // namespace planish::codegen
