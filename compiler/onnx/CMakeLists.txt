@@ -12,9 +12,17 @@ add_custom_command(
   OUTPUT ${generated}/onnx-ml.pb.h ${generated}/onnx-ml.pb.cc
   COMMAND ${PLANISH_PROTOC} --cpp_out=lite:${generated} -I ${onnx_package} onnx-ml.proto
   DEPENDS ${onnx_package}/onnx-ml.proto)
-add_library(planish_onnx_proto STATIC ${generated}/onnx-ml.pb.cc)
+set(namespace hNogle)
+set(renamer ${PROJECT_SOURCE_DIR}/cmake/rename_protobuf.py)
+set(private_protobuf ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/libplanish-protobuf.so CACHE INTERNAL "")
+add_custom_command(
+  OUTPUT ${private_protobuf}
+  COMMAND ${Python_EXECUTABLE} ${renamer} ${PLANISH_PROTOBUF} ${private_protobuf} ${namespace}
+  DEPENDS ${renamer} ${PLANISH_PROTOBUF})
+add_library(planish_onnx_proto STATIC ${generated}/onnx-ml.pb.cc ${private_protobuf})
+target_compile_definitions(planish_onnx_proto PUBLIC google=${namespace})
 target_include_directories(planish_onnx_proto SYSTEM PUBLIC ${generated})
-target_link_libraries(planish_onnx_proto PUBLIC ${PLANISH_PROTOBUF})
+target_link_libraries(planish_onnx_proto PUBLIC ${private_protobuf})
 
 planish_component(
   onnx MLIR

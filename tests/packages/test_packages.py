@@ -103,7 +103,7 @@ def test_a_wheel_built_from_a_git_url_holds_the_package_and_the_tool(models, tmp
     assert call(python, ROOT / "examples/quickstart.py", **options).endswith("[[7.5 0. ]]\n")
     assert "16.5" in call(venv / "bin/planish", "run", "model.onnx", "-i", "x=x.npy", **options)
     loaded = call("ldd", next(venv.glob("lib/*/site-packages/planish/libplanish.so")))
-    assert re.search(f"{venv}.*libcpuinfo", loaded) and re.search(f"{venv}.*libprotobuf", loaded)
+    assert re.search(f"{venv}.*libcpuinfo", loaded) and re.search(f"{venv}.*libplanish-protobuf", loaded)
 
 
 @pytest.mark.parametrize("order", ["planish, {}", "{}, planish"])
