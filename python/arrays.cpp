@@ -79,6 +79,9 @@ std::optional<Tensor> tryImportArray(nb::handle object) {
   if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
   const auto array = std::make_shared<Foreign>();
   if (!nb::try_cast(object, *array, false)) return std::nullopt;
+  // Unless it is told, PyTorch does not make CUDA's default stream, which ours follow, wait for its own.
+  if (constexpr int kDefaultStream = 1; !deviceOf(*array).isHost() && nb::hasattr(object, "__dlpack__"))
+    object.attr("__dlpack__")(nb::arg("stream") = kDefaultStream);
   const TensorView view{dtypeOf(*array),
                         {array->shape_ptr(), array->ndim()},
                         const_cast<void*>(array->data()),

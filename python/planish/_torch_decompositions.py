@@ -37,7 +37,11 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
 
     def feed(x: Any) -> Any:
         hidden = functional.linear(x, *layers[:2])
-        return functional.linear(functional.gelu(hidden) if uses_gelu else hidden.relu(), *layers[2:])
+        # PyTorch's fast path takes GELU from cuBLAS there.
+        form = "tanh" if x.is_cuda else "none"
+        return functional.linear(
+            functional.gelu(hidden, approximate=form) if uses_gelu else hidden.relu(), *layers[2:]
+        )
 
     for part, norm in [(attend, (*norms[:2], eps)), (feed, (*norms[2:], eps))]:
         x = (
@@ -48,6 +52,12 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     return x
 
 
+_FAST_LAYER = "aten::_transformer_encoder_layer_fwd"
+# Some releases of PyTorch cannot trace it with symbolic sizes.
+if not torch._C._dispatch_has_kernel_for_dispatch_key(_FAST_LAYER, "Meta"):
+    torch.library.impl(_FAST_LAYER, "Meta", lambda x, *_: x.new_empty(x.shape))
+
+
 def decompositions() -> dict[Any, Any]:
     aten = torch.ops.aten
     own = {
@@ -55,6 +65,8 @@ def decompositions() -> dict[Any, Any]:
         for op, rule in decomposition_table.items()
         if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten" and name_of(op) not in OPERATORS
     }
+    # Its rule would meet the real tensor of a number that is assigned to CUDA elements.
+    own.pop(aten.lift_fresh.default, None)
     # PyTorch has none for its fast paths in evaluation mode.
     return own | {
         aten._native_multi_head_attention.default: _attention,

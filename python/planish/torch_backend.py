@@ -41,7 +41,7 @@ def _record(module: Any, values: dict[Any, Any]) -> list[Any]:
     *nodes, output = module.graph.nodes
     for node in nodes:
         if node.op == "get_attr":
-            values[node] = _recording.asarray(_imported(getattr(module, node.target)))
+            values[node] = _recording.asarray(_imported(getattr(module, node.target).cpu()))
         elif node.op == "call_function":
             args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
             if not _is_operator(node):
