@@ -36,6 +36,7 @@ fs::path defaultDirectory() {
 bool isOurs(const fs::path& path) {
   const std::string stem = path.stem();
   if (path.extension() == ".tmp") return stem.starts_with(".planish-");
+  if (path.extension() == ".pipelines") return std::ranges::all_of(stem, llvm::isDigit);
   return path.extension() == ".pln" && stem.size() == size_t{2} * LLVM_BLAKE3_OUT_LEN &&
          std::ranges::all_of(stem, llvm::isHexDigit);
 }

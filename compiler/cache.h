@@ -37,6 +37,8 @@ class Cache {
   // Null if there is none, or it is damaged.
   std::shared_ptr<const Artifact> find(const std::string& key) const;
   void store(const std::string& key, const Artifact& artifact) const;
+  // Drivers keep their pipelines here too, within the same limits.
+  const std::filesystem::path& folder() const { return folder_; }
 
  private:
   Cache(std::filesystem::path folder, int64_t maxBytes) : folder_(std::move(folder)), maxBytes_(maxBytes) {}

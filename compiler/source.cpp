@@ -106,8 +106,11 @@ void compileToFile(const Source& source, const std::filesystem::path& artifact,
   replacement.commit();
 }
 
-Program compileAndLoad(const Source& source, CompileOptions options, const LoadOptions& loadOptions) {
+Program compileAndLoad(const Source& source, CompileOptions options, LoadOptions loadOptions) {
   checkOptions(loadOptions);
+  if (const std::optional<Cache> cache = Cache::open(options.cache);
+      cache && loadOptions.pipelineCache.empty())
+    loadOptions.pipelineCache = cache->folder();
   const bool followsDevice = options.targets == CompileOptions().targets;
   if (leavesChoice(loadOptions)) {
     if (followsDevice)

@@ -31,6 +31,6 @@ void compileToFile(const Source& source, const std::filesystem::path& artifact,
                    const CompileOptions& options);
 
 // Targets left at their default follow `loadOptions`.
-Program compileAndLoad(const Source& source, CompileOptions options, const LoadOptions& loadOptions);
+Program compileAndLoad(const Source& source, CompileOptions options, LoadOptions loadOptions);
 
 }  // namespace planish

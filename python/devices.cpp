@@ -199,6 +199,7 @@ void bindOptions() {
            })
       .def("set_preset",
            [](LoadOptions& self, std::string_view name) { self.selection.preset = parsePreset(name); })
+      .def("set_pipeline_cache", [](LoadOptions& self, const Path& folder) { self.pipelineCache = folder; })
       .def("set_allow_fallback",
            [](LoadOptions& self, bool allowed) { self.selection.allowFallback = allowed; });
 }

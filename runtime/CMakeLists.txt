@@ -24,7 +24,7 @@ planish_component(
           cuda/staging.cpp cuda/step_graph.cpp
           staged/constants.cpp staged/description.cpp staged/runner.cpp
           opencl/api.cpp opencl/devices.cpp opencl/driver.cpp opencl/executable.cpp
-          vulkan/api.cpp vulkan/devices.cpp vulkan/driver.cpp vulkan/executable.cpp vulkan/gpu.cpp vulkan/runner.cpp
+          vulkan/api.cpp vulkan/devices.cpp vulkan/driver.cpp vulkan/executable.cpp vulkan/gpu.cpp vulkan/pipeline_cache.cpp vulkan/runner.cpp
   USES ${PLANISH_CPUINFO} ${PLANISH_XXHASH} Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(planish_runtime_core SYSTEM PUBLIC ${generated})
 

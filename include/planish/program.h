@@ -43,6 +43,8 @@ struct LoadOptions {
   // Everything else in an artifact is always checked.
   bool verifyWeights = true;
   SelectionOptions selection;
+  // A folder in which to keep what a Vulkan driver makes of the kernels. A compile uses its cache's.
+  std::filesystem::path pipelineCache;
 };
 
 struct StepProfile {

@@ -17,6 +17,7 @@ class SelectionOptions(TypedDict, total=False):
     order: Sequence[str]
     preset: Literal["fastest", "prefer_gpu", "low_power", "in_order"]
     allow_fallback: bool
+    pipeline_cache: str | PathLike[str]
 
 
 class Options(CodeOptions, SelectionOptions, total=False):

@@ -40,7 +40,8 @@ struct MatrixProperties {
   F(CmdCopyBuffer) F(CmdDispatch) F(CmdPipelineBarrier) F(CmdPushConstants) F(CmdResetQueryPool) \
   F(CmdWriteTimestamp) F(CreateBuffer) F(CreateCommandPool) F(CreateComputePipelines) F(CreateDevice) \
   F(CreateFence) F(CreatePipelineCache) F(CreatePipelineLayout) F(CreateQueryPool) F(CreateShaderModule) \
-  F(DestroyBuffer) F(DestroyCommandPool) F(DestroyFence) F(DestroyPipeline) F(DestroyQueryPool) \
+  F(DestroyBuffer) F(DestroyCommandPool) F(DestroyFence) F(DestroyPipeline) F(DestroyPipelineCache) \
+  F(GetPipelineCacheData) F(DestroyQueryPool) \
   F(DestroyShaderModule) F(EndCommandBuffer) F(EnumerateDeviceExtensionProperties) F(EnumeratePhysicalDevices) \
   F(FreeMemory) F(GetBufferDeviceAddress) F(GetBufferMemoryRequirements) F(GetDeviceQueue) \
   F(GetPhysicalDeviceFeatures2) F(GetPhysicalDeviceMemoryProperties) F(GetPhysicalDeviceMemoryProperties2) \

@@ -23,8 +23,8 @@ class VulkanDriver final : public Driver {
   }
 
   std::unique_ptr<LoadedExecutable> load(const Artifact& artifact, const format::ExecutableT& executable,
-                                         const LoadOptions& /*options*/) override {
-    return std::make_unique<vulkan::Executable>(*this, gpu_, artifact, executable);
+                                         const LoadOptions& options) override {
+    return std::make_unique<vulkan::Executable>(*this, gpu_, artifact, executable, options);
   }
 
  private:

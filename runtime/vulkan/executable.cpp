@@ -4,6 +4,7 @@
 
 #include "runtime/gpu_features.h"
 #include "runtime/parallel.h"
+#include "runtime/vulkan/pipeline_cache.h"
 
 namespace planish::vulkan {
 namespace {
@@ -17,8 +18,8 @@ Owned<VkShaderModule> loadModule(const Gpu& gpu, const format::ModuleT& module) 
   return gpu.make(api().vkCreateShaderModule, api().vkDestroyShaderModule, info, "load a kernel");
 }
 
-Owned<VkPipeline> makePipeline(const Gpu& gpu, VkShaderModule module, const format::KernelT& kernel,
-                               uint32_t subgroup) {
+Owned<VkPipeline> makePipeline(const Gpu& gpu, const PipelineCache& cache, VkShaderModule module,
+                               const format::KernelT& kernel, uint32_t subgroup) {
   const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo size{
       .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
       .requiredSubgroupSize = subgroup};
@@ -33,7 +34,7 @@ Owned<VkPipeline> makePipeline(const Gpu& gpu, VkShaderModule module, const form
     info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   }
   VkPipeline pipeline = nullptr;
-  check(api().vkCreateComputePipelines(gpu.device(), gpu.pipelineCache(), 1, &info, nullptr, &pipeline),
+  check(api().vkCreateComputePipelines(gpu.device(), cache.handle(), 1, &info, nullptr, &pipeline),
         toText("compile the kernel '", kernel.symbol, "'").c_str());
   return gpu.own(pipeline, api().vkDestroyPipeline);
 }
@@ -41,7 +42,7 @@ Owned<VkPipeline> makePipeline(const Gpu& gpu, VkShaderModule module, const form
 }  // namespace
 
 Executable::Executable(Driver& driver, Gpu& gpu, const Artifact& artifact,
-                       const format::ExecutableT& description)
+                       const format::ExecutableT& description, const LoadOptions& options)
     : driver(driver),
       gpu(gpu),
       program(artifact.program()),
@@ -52,10 +53,12 @@ Executable::Executable(Driver& driver, Gpu& gpu, const Artifact& artifact,
   forEachInParallel(modules.size(),
                     [&](size_t index) { modules[index] = loadModule(gpu, *description.modules[index]); });
   const int subgroup = feature::numberOf(description.features, feature::kSubgroup);
+  const PipelineCache cache(gpu, description, options.pipelineCache);
   forEachInParallel(pipelines.size(), [&](size_t index) {
     const format::KernelT& kernel = *description.kernels[index];
-    pipelines[index] = makePipeline(gpu, modules[kernel.module_].get(), kernel, subgroup);
+    pipelines[index] = makePipeline(gpu, cache, modules[kernel.module_].get(), kernel, subgroup);
   });
+  cache.save();
 }
 
 }  // namespace planish::vulkan

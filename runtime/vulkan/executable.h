@@ -7,7 +7,8 @@
 namespace planish::vulkan {
 
 struct Executable final : LoadedExecutable {
-  Executable(Driver& driver, Gpu& gpu, const Artifact& artifact, const format::ExecutableT& description);
+  Executable(Driver& driver, Gpu& gpu, const Artifact& artifact, const format::ExecutableT& description,
+             const LoadOptions& options);
 
   std::vector<std::unique_ptr<Runner>> makeRunners() const override;
 

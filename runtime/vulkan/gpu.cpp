@@ -57,8 +57,6 @@ Gpu::Gpu(const PhysicalDevice& physical) : physical_(physical), device_(open(phy
                                           .pushConstantRangeCount = 1,
                                           .pPushConstantRanges = &parameters};
   check(api().vkCreatePipelineLayout(device_, &layout, nullptr, &layout_), "make a pipeline layout");
-  const VkPipelineCacheCreateInfo cache{VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
-  check(api().vkCreatePipelineCache(device_, &cache, nullptr, &pipelineCache_), "make a pipeline cache");
 }
 
 void Gpu::submit(VkCommandBuffer commands, VkFence fence) {

@@ -61,7 +61,6 @@ class Gpu {
   const PhysicalDevice& physical() const { return physical_; }
   VkDevice device() const { return device_; }
   VkPipelineLayout layout() const { return layout_; }
-  VkPipelineCache pipelineCache() const { return pipelineCache_; }
 
   template <class Handle>
   Owned<Handle> own(Handle handle, void (*destroy)(VkDevice, Handle, const VkAllocationCallbacks*)) const {
@@ -103,7 +102,6 @@ class Gpu {
   VkDevice device_;
   VkPhysicalDeviceMemoryProperties memory_{};
   VkPipelineLayout layout_ = nullptr;
-  VkPipelineCache pipelineCache_ = nullptr;
   std::mutex queueMutex_;
   VkQueue queue_ = nullptr;
   std::mutex buffersMutex_;

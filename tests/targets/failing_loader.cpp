@@ -2,6 +2,7 @@
 // REAL_OPENCL name, but fails as a device would while FAILURE is "memory" or "lost".
 #include <dlfcn.h>
 
+#include <cstdio>
 #include <cstdlib>
 #include <string_view>
 
@@ -22,6 +23,7 @@ Function real(const char* library, const char* name) {
 
 PFN_vkAllocateMemory allocateMemory;
 PFN_vkWaitForFences waitForFences;
+PFN_vkCreatePipelineCache createCache;
 
 VkResult allocateOrFail(VkDevice device, const VkMemoryAllocateInfo* info,
                         const VkAllocationCallbacks* callbacks, VkDeviceMemory* memory) {
@@ -51,6 +53,12 @@ void* findOpenCl(const char* name) {
                                               : real<void*>("REAL_OPENCL", name);
 }
 
+VkResult createCacheAndTell(VkDevice device, const VkPipelineCacheCreateInfo* info,
+                            const VkAllocationCallbacks* callbacks, VkPipelineCache* cache) {
+  if (std::getenv("TELLS_OF_CACHES") != nullptr) std::puts(info->initialDataSize > 0 ? "filled" : "empty");
+  return createCache(device, info, callbacks, cache);
+}
+
 template <class Function>
 PFN_vkVoidFunction replace(PFN_vkVoidFunction found, Function& kept, Function own) {
   kept = reinterpret_cast<Function>(found);
@@ -68,6 +76,8 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char* name) 
       real<PFN_vkGetInstanceProcAddr>("REAL_VULKAN", "vkGetInstanceProcAddr")(instance, name);
   if (std::string_view(name) == "vkAllocateMemory") return replace(found, allocateMemory, allocateOrFail);
   if (std::string_view(name) == "vkWaitForFences") return replace(found, waitForFences, waitOrFail);
+  if (std::string_view(name) == "vkCreatePipelineCache")
+    return replace(found, createCache, createCacheAndTell);
   return found;
 }
 

@@ -117,3 +117,32 @@ def test_a_tensor_beyond_the_largest_allocation_is_refused(tmp_path, kind):
     with pytest.raises(planish.Error, match=f"cannot allocate {2**42} bytes on {kind}:0: it gives at most"):
         program.run({"x": x, "n": np.array([2**40])})
     assert program.run({"x": x, "n": np.array([2])})["y"].numpy().tolist() == [1, 1]
+
+
+@pytest.mark.skipif("vulkan" not in PRESENT, reason="needs a Vulkan device")
+def test_pipelines_outlive_the_process_unless_their_file_is_damaged(printed, failing, tmp_path):
+    def cache_given(script="run(planish.compile(model, device))"):
+        return printed(
+            script, "vulkan", **failing, TELLS_OF_CACHES="1", PLANISH_CACHE_DIR=str(tmp_path / "kept")
+        )
+
+    assert cache_given() == ["empty"]
+    (file,) = tmp_path.glob("kept/*/*.pipelines")
+    script = f"""
+run(planish.compile(model, device))
+planish.compile(model, device, cache=False).save(model + ".pln")
+run(planish.load(model + ".pln", pipeline_cache="{file.parent}"))
+"""
+    assert cache_given(script) == ["filled", "empty", "filled"]
+    file.write_bytes(file.read_bytes()[:-1])
+    assert cache_given("for _ in range(2): run(planish.compile(model, device))") == ["empty", "filled"]
+
+
+@pytest.mark.parametrize("kind", PRESENT)
+def test_a_weight_beyond_the_binding_that_vulkan_promises(kind):
+    table, ids = np.arange(36 << 20, dtype=np.int32).reshape(-1, 4), np.array([0, 5 << 20, -1])
+    small = table[:5]
+    rows = planish.jit(
+        lambda ids: planish.take(table, ids, 0) + planish.take(small, ids % 5, 0), kind, cache=False
+    )
+    np.testing.assert_array_equal(rows(ids), table[ids] + small[ids % 5])
