@@ -7,6 +7,7 @@
 #include "compiler/stages.h"
 #include "ir/builder.h"
 #include "ir/index_maps.h"
+#include "passes/long_work.h"
 #include "passes/passes.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cpu/cpu_target.h"
@@ -87,7 +88,8 @@ Lowered lower(std::vector<ir::Block> given, const codegen::Target& target, Preci
       passes::useWinograd(graph);
     passes::lowerConvolutions(graph);
     if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
-    if (mode.fuses && target.requirements().device == DeviceKind::cpu) passes::balanceLongWork(graph);
+    const bool isCpu = target.requirements().device == DeviceKind::cpu;
+    isCpu ? passes::balanceLongWork(graph) : passes::splitLongScatters(graph);
     passes::simplify(graph);
   });
   if (mode.fuses && target.hasFormForOneToken()) addFormsForOneToken(lowered);

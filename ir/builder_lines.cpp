@@ -1,5 +1,5 @@
 // Records the operations that go step by step along an axis.
-#include "ir/builder.h"
+#include "ir/segments.h"
 
 namespace planish::ir {
 
@@ -37,6 +37,34 @@ Value scatter(Value x, int64_t axis, Value positions, Value updates, std::option
                               moveAxis(updates, axis, -1).mlir(),
                               reduction ? ReductionAttr::get(graph.context(), *reduction) : ReductionAttr()),
       -1, axis);
+}
+
+Value sumSegments(Value terms, Value offsets) {
+  Graph& graph = terms.graph();
+  const Value lines = moveAxis(terms, 0, -1);
+  Shape shape = lines.shape();
+  shape.back() = offsets.size(0);
+  const Value bounds = broadcastTo(offsets, shape);
+  shape.back() = offsets.size(0) - 1;
+  Value sums = full(graph, shape, terms.dtype(), 0);
+  if (product(shape) != 0 && lines.size(-1) != 0) {
+    sums = graph.create<ScatterOp>(shape, terms.dtype(), sums.mlir(), bounds.mlir(), lines.mlir(),
+                                   ReductionAttr::get(graph.context(), Reduction::sum));
+    sums.mlir().getDefiningOp()->setAttr(kSegmentsAttribute, graph.builder().getUnitAttr());
+  }
+  return moveAxis(sums, -1, 0);
+}
+
+Value segmentOfEach(Value offsets, const Expr& count) {
+  Graph& graph = offsets.graph();
+  Shape shape = offsets.shape();
+  shape.back() = count + 1;
+  const Value begun =
+      scatter(full(graph, shape, DType::i64, 0), -1, offsets, fullLike(offsets, 1), Reduction::sum);
+  shape.back() = count;
+  // Offsets that were refused are all 0, and must not lead beyond the segments.
+  return minimum(scan(Reduction::sum, view(begun, shape, std::identity()), -1) - 1,
+                 iota(graph, shape, [&](const Coordinates&) { return offsets.size(-1) - 2; }));
 }
 
 }  // namespace planish::ir

@@ -3,6 +3,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "ir/segments.h"
 #include "passes/transforms.h"
 
 namespace planish::passes {
@@ -133,9 +134,10 @@ Value padGradient(PadOp op, Value g) {
 
 Value scatterGradient(ScatterOp op, bool isByUpdates, Value y, Value g) {
   Graph& graph = g.graph();
-  const Value positions = graph(op.getPositions());
   const Value source = graph(op.getSource());
   const Value updates = graph(op.getUpdates());
+  const Value given = graph(op.getPositions());
+  const Value positions = sumsSegments(op) ? segmentOfEach(given, updates.size(-1)) : given;
   const auto there = [&](Value x) {
     return gather(x, updates.shape(), std::identity(), {positions}, {x.rank() - 1});
   };

@@ -1,7 +1,10 @@
 // Reshapes work that would keep one thread, one lane or one stride busy for too long. The parts depend on
 // sizes alone, so results do not depend on the number of threads.
+#include "passes/long_work.h"
+
 #include <numeric>
 
+#include "ir/segments.h"
 #include "passes/matching.h"
 #include "passes/passes.h"
 
@@ -96,12 +99,14 @@ Value inTwoStages(ir::Graph& graph, ir::ReduceOp op) {
       x.dtype());
 }
 
-// Each part of the updates gets a copy of its own to add to.
-Value withPrivateCopies(ir::Graph& graph, ir::ScatterOp op) {
+// Each part of the updates gets a copy of its own to add to. Fewer and longer parts spend less on the copies.
+Value withPrivateCopies(ir::Graph& graph, ir::ScatterOp op, int64_t enoughParts) {
   const Value x = graph(op.getSource());
   const Value updates = graph(op.getUpdates());
-  const int64_t length = std::max<int64_t>(kElementsInPart, 32 * expected(graph, x.size(-1)));
-  if (op.getReduction() != ir::Reduction::sum || expected(graph, updates.size(-1)) < 4 * length) return {};
+  const int64_t count = expected(graph, updates.size(-1));
+  int64_t length = std::max<int64_t>(kElementsInPart, 32 * expected(graph, x.size(-1)));
+  if (op.getReduction() != ir::Reduction::sum || ir::sumsSegments(op) || count < 4 * length) return {};
+  if (count / (4 * length) >= enoughParts) length *= 4;
   const int axis = x.rank() - 1;
   const int64_t part = partLength(updates.size(-1), length);
   const Value terms = inParts(widened(updates), axis, part, 0);
@@ -138,10 +143,15 @@ bool rewriteAll(ir::Graph& graph, llvm::function_ref<Value(Op)> rewrite) {
 
 }  // namespace
 
+void splitLongScatters(ir::Graph& graph) {
+  constexpr int64_t kPartsThatFillAGpu = 1 << 14;
+  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op, kPartsThatFillAGpu); });
+}
+
 void balanceLongWork(ir::Graph& graph) {
   const Constness isConstant(graph);
   rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return asSumOfProducts(graph, op, isConstant); });
-  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op); });
+  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op, kFewResults / 2); });
   // A second stage may be long too.
   constexpr int kMostStages = 4;
   for (int stage = 1; stage < kMostStages; ++stage)

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/recording/recorder.h"
+#include "ir/segments.h"
 
 namespace planish {
 namespace {
@@ -58,9 +59,9 @@ SparseMatrix SparseMatrix::fromCsr(const Array& offsets, const Array& columns, c
                           (subscript(offsets, {Array(-1)}) == entries);
   const Array starts =
       checked(kName, offsets, isOrdered, "its offsets do not rise from 0 to the number of its entries");
-  const Array rowsBegun = scatter(full({entries + 1}, 0), {starts}, 1, "add");
-  const Array rows = cumsum(subscript(rowsBegun, {Slice{0, entries}})) - 1;
-  return {where(isOrdered, rows, 0), columns, values, offsets.size(0) - 1, columnCount};
+  const Recorder& recorder = Recorder::begin(kName);
+  const Array rows = recorder.array(segmentOfEach(recorder(starts), recorder(entries)));
+  return {rows, columns, values, offsets.size(0) - 1, columnCount, starts};
 }
 
 Array SparseMatrix::toDense() const {
@@ -77,6 +78,8 @@ Array matmul(const SparseMatrix& sparse, const Array& b) {
   if (b.rank() != 2) recorder.graph().fail(what);
   recorder.graph().requireEqual(recorder(a.columnCount), recorder(b.size(0)), what);
   const Array terms = expandDims(a.values, {1}) * take(b, a.columns, 0);
+  if (sparse.offsets)
+    return recorder.array(sumSegments(Recorder::begin("matmul")(terms), recorder(*sparse.offsets)));
   return scatter(full({a.rowCount, b.size(1)}, 0, terms.dtype()), {a.rows}, terms, "add");
 }
 

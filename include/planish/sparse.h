@@ -13,6 +13,8 @@ struct PLANISH_EXPORT SparseMatrix {
   Array values;
   Size rowCount;
   Size columnCount;
+  // Set by `fromCsr`, and then used in place of `rows` where that is faster.
+  std::optional<Array> offsets;
 
   // Row `i` has the entries from `offsets[i]` up to `offsets[i + 1]`.
   static SparseMatrix fromCsr(const Array& offsets, const Array& columns, const Array& values,

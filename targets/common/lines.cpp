@@ -1,5 +1,6 @@
 #include "targets/common/lines.h"
 
+#include "ir/segments.h"
 #include "planish/error.h"
 #include "targets/common/math.h"
 #include "targets/common/scalar_ops.h"
@@ -49,6 +50,20 @@ void emitScan(const Line& line, ir::ScanOp scan) {
       });
 }
 
+void emitUpdate(const Line& line, ir::ScatterOp scatter, const Sharer& sharer, const Expr& i) {
+  Kernel& kernel = line.kernel;
+  const Expr position = kernel.bind(line.read(scatter.getPositions(), i), lengthOf(scatter));
+  const auto update = [&] {
+    Val value = line.read(scatter.getUpdates(), i).spread(line.lanes.count);
+    if (const auto reduction = scatter.getReduction())
+      value =
+          combine(*reduction, ir::dtypeOf(scatter), line.readBack(position).spread(line.lanes.count), value);
+    line.write(position, value);
+  };
+  if (sharer.count == 1) return update();
+  kernel.ifThen(equal(kernel.value(mod(position, sharer.count)), kernel.value(sharer.number)), update);
+}
+
 void emitScatter(const Line& line, ir::ScatterOp scatter, const Sharer& sharer, bool copiesSource) {
   Kernel& kernel = line.kernel;
   const Expr& length = lengthOf(scatter);
@@ -58,18 +73,36 @@ void emitScatter(const Line& line, ir::ScatterOp scatter, const Sharer& sharer, 
                       const Expr position = kernel.bind(i, length);
                       line.write(position, line.read(scatter.getSource(), position));
                     });
-  kernel.forEach(lengthOf(scatter.getUpdates()), [&](const Expr& i) {
-    const Expr position = kernel.bind(line.read(scatter.getPositions(), i), length);
-    const auto update = [&] {
-      Val value = line.read(scatter.getUpdates(), i).spread(line.lanes.count);
-      if (const auto reduction = scatter.getReduction())
-        value = combine(*reduction, ir::dtypeOf(scatter), line.readBack(position).spread(line.lanes.count),
-                        value);
-      line.write(position, value);
-    };
-    if (sharer.count == 1) return update();
-    kernel.ifThen(equal(kernel.value(mod(position, sharer.count)), kernel.value(sharer.number)), update);
-  });
+  kernel.forEach(lengthOf(scatter.getUpdates()),
+                 [&](const Expr& i) { emitUpdate(line, scatter, sharer, i); });
+}
+
+// A line without neighbours takes `step` terms at once, each into a sum of its own.
+void emitSegment(const Line& line, ir::ScatterOp scatter, const Expr& segment, int step) {
+  Kernel& kernel = line.kernel;
+  const auto bound = [&](const Expr& i) {
+    return convert(line.read(scatter.getPositions(), i), kernel.indexType());
+  };
+  const auto add = [&](Val a, Val b) { return combine(ir::Reduction::sum, ir::dtypeOf(scatter), a, b); };
+  const auto addTerms = [&](const Vals& sums, Val begin, Val end) {
+    return kernel.forRange(begin, end, std::ssize(sums), sums, [&](Val first, Vals next) {
+      for (int i = 0; Val& sum : next) {
+        const Expr position = kernel.bind(first + i++, lengthOf(scatter.getUpdates()));
+        sum = add(sum, line.read(scatter.getUpdates(), position).spread(line.lanes.count));
+      }
+      return next;
+    });
+  };
+  Val total = line.read(scatter.getSource(), segment).spread(line.lanes.count);
+  Val begin = bound(segment);
+  const Val end = bound(segment + 1);
+  if (step > 1) {
+    const Val rest = end - ((end - begin) & (step - 1));
+    const Val zero = identityOf(kernel, ir::Reduction::sum, ir::dtypeOf(scatter));
+    for (const Val sum : addTerms(Vals(step, zero), std::exchange(begin, rest), rest))
+      total = add(total, sum);
+  }
+  line.write(segment, addTerms({total}, begin, end)[0]);
 }
 
 // Keeps the best positions so far as a heap in the result's own memory, with the worst of them on top.
@@ -185,22 +218,40 @@ void emitSort(const Line& line, ir::SortOp sort, int lanes) {
 
 Shape Lines::shape() const {
   const Shape& all = ir::shapeOf(hero_->getResult(0));
-  return {all.begin(), all.end() - 1};
+  return {all.begin(), all.end() - (ir::sumsSegments(hero_) ? 0 : 1)};
 }
 
-Expr Lines::steps() const { return lengthOf(hero_->getOperand(0)) + lengthOf(hero_->getOperands().back()); }
+Expr Lines::steps() const {
+  const Expr& first = lengthOf(hero_->getOperand(0));
+  const Expr& last = lengthOf(hero_->getOperands().back());
+  return ir::sumsSegments(hero_) ? floorDiv(last, max(first, 1)) : first + last;
+}
 
 std::optional<int> Lines::laneAxis() const {
   const ir::TensorType type = ir::typeOf(hero_->getResult(0));
   std::vector<int> order = type.layout().order(type.rank());
   std::erase_if(order, [&](int axis) { return type.shape()[axis] == 1; });
-  if (mlir::isa<ir::SortOp>(hero_) || order.empty() || order.back() == std::ssize(shape()))
+  if (mlir::isa<ir::SortOp>(hero_) || order.empty() || std::cmp_equal(order.back() + 1, type.rank()))
     return std::nullopt;
   return order.back();
 }
 
+std::optional<int> Lines::bundleAxis() const {
+  auto scatter = mlir::dyn_cast<ir::ScatterOp>(hero_);
+  if (!scatter || ir::sumsSegments(scatter)) return std::nullopt;
+  const Coordinates at = ir::indicesOver(ir::shapeOf(scatter.getUpdates()));
+  const Footprint footprint = footprintOf(scatter.getUpdates(), at);
+  for (int axis = static_cast<int>(at.size()) - 1; axis-- > 0;) {
+    const auto varies = [&](const ir::Access& input) { return input.offset().dependsOn(at[axis]); };
+    if (axis != laneAxis() && shape()[axis] != 1 && !footprint.inputs.empty() &&
+        llvm::none_of(footprint.inputs, varies))
+      return axis;
+  }
+  return std::nullopt;
+}
+
 Expr Lines::mostSharers() const {
-  return mlir::isa<ir::ScatterOp>(hero_) ? lengthOf(hero_->getResult(0)) : 1;
+  return mlir::isa<ir::ScatterOp>(hero_) && !ir::sumsSegments(hero_) ? lengthOf(hero_->getResult(0)) : 1;
 }
 
 std::string Lines::description() const {
@@ -208,11 +259,24 @@ std::string Lines::description() const {
 }
 
 void Lines::emit(Kernel& kernel, const Coordinates& line, const Lanes& lanes, const Sharer& sharer) const {
+  if (ir::sumsSegments(hero_))
+    return emitSegment({kernel, {line.begin(), line.end() - 1}, lanes}, mlir::cast<ir::ScatterOp>(hero_),
+                       line.back(), lanes.count == 1 ? 4 : 1);
   const Line one{kernel, line, lanes};
   llvm::TypeSwitch<mlir::Operation*>(hero_)
       .Case([&](ir::ScanOp scan) { emitScan(one, scan); })
       .Case([&](ir::ScatterOp scatter) { emitScatter(one, scatter, sharer, options_.copiesSource); })
       .Case([&](ir::SortOp sort) { emitSort(one, sort, options_.skimmedLanes); });
+}
+
+void Lines::emitBundle(Kernel& kernel, const Coordinates& first, const Lanes& lanes, int count) const {
+  auto scatter = mlir::cast<ir::ScatterOp>(hero_);
+  const int axis = bundleAxis().value_or(0);
+  kernel.forEach(lengthOf(scatter.getUpdates()), [&](const Expr& i) {
+    Coordinates line = first;
+    for (int member = 0; member < count; ++member, line[axis] = line[axis] + 1)
+      kernel.when(shape()[axis] - 1 - line[axis], [&] { emitUpdate({kernel, line, lanes}, scatter, {}, i); });
+  });
 }
 
 }  // namespace planish::codegen

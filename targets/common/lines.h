@@ -22,16 +22,20 @@ class Lines {
  public:
   explicit Lines(const Fusion& fusion, LineOptions options = {}) : hero_(fusion.hero()), options_(options) {}
 
-  // The hero's, without the last axis.
+  // The hero's, without the last axis. Each sum of a segment is a line of its own.
   Shape shape() const;
   // Roughly, for one line.
   Expr steps() const;
   // The axis along which a vector can hold neighbouring lines, if that is how they lie in memory.
   std::optional<int> laneAxis() const;
+  // Another, along which a scatter's lines all take the same updates.
+  std::optional<int> bundleAxis() const;
   Expr mostSharers() const;
   std::string description() const;
 
   void emit(Kernel& kernel, const Coordinates& line, const Lanes& lanes, const Sharer& sharer = {}) const;
+  // Applies a scatter's updates to `first` and the next lines along `bundleAxis`, in one pass over them.
+  void emitBundle(Kernel& kernel, const Coordinates& first, const Lanes& lanes, int count) const;
 
  private:
   mlir::Operation* hero_;

@@ -1,5 +1,6 @@
 #include "targets/cpu/cpu_target.h"
 
+#include "ir/segments.h"
 #include "targets/cpu/layouts.h"
 #include "targets/cpu/linker.h"
 #include "targets/cpu/missing_instructions.h"
@@ -64,7 +65,8 @@ class CpuTarget : public codegen::Target {
       compiled.launches.push_back({symbol, description, {tasks}, task.scratchBytes()});
     };
     // All threads share the copy, in the order of memory, even if the updates are one line.
-    if (mlir::isa_and_present<ir::ScatterOp>(fusion.hero())) addLaunch(name + "_copy", emitMap);
+    if (mlir::isa_and_present<ir::ScatterOp>(fusion.hero()) && !ir::sumsSegments(fusion.hero()))
+      addLaunch(name + "_copy", emitMap);
     addLaunch(name, emit);
     const codegen::Machine machine = machineOf(processor_);
     compiled.code = compileModule(*module, machine, codegen::CodeForm::object);

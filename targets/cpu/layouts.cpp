@@ -1,5 +1,7 @@
 #include "targets/cpu/layouts.h"
 
+#include <numeric>
+
 #include "passes/matching.h"
 #include "passes/passes.h"
 #include "targets/common/encoded_weights.h"
@@ -29,6 +31,20 @@ void storePaddingOfShortRuns(ir::Graph& graph, mlir::OpOperand& lhs) {
   mlir::OpOperand* use = &lhs;
   while (ir::isView(use->get().getDefiningOp())) use = &use->get().getDefiningOp()->getOpOperand(0);
   if (use->get().getDefiningOp<ir::PadOp>()) storeAs(graph, *use, ir::typeOf(use->get()).layout());
+}
+
+// A transposed operand's elements lie whole rows apart. At such strides they crowd into a few sets of each
+// cache, and are fetched again for every panel.
+void storeTransposedInStrips(ir::Graph& graph, ir::ContractionOp product, const RegisterTile& tile) {
+  constexpr int64_t kCrowdedStride = 128;
+  constexpr int64_t kLeastDepth = 256;
+  constexpr int64_t kLeastColumns = 96;
+  const int strip = std::lcm(tile.rows, 8);
+  const ir::Run run = ir::longestRun(product.getLhs(), 2);
+  if (run.length == ir::shapeOf(product.getLhs())[2] && run.stride != 0 &&
+      run.stride.knownDivisor() % kCrowdedStride == 0 && passes::typicalSize(run.length) >= kLeastDepth &&
+      passes::typicalSize(ir::shapeOf(product)[2]) >= kLeastColumns)
+    storeAs(graph, product.getLhsMutable(), ir::Layout({{0}, {1, strip}, {2}, {1, 1, strip}}));
 }
 
 mlir::OpOperand& useOfRoot(mlir::OpOperand& operand) {
@@ -130,6 +146,8 @@ void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor&
   if (tile.step() == 1 && !isConstant(product.getLhs()) && isHalf(ir::dtypeOf(product.getLhs())))
     storeRootAs(graph, product.getLhsMutable(), DType::f32);
   storePaddingOfShortRuns(graph, product.getLhsMutable());
+  if (tile.step() == 1 && !isConstant.isStatic(product.getLhs()))
+    storeTransposedInStrips(graph, product, tile);
   if (tile.step() > 1) storeInWholeSteps(graph, product.getLhsMutable(), tile);
   if (tile.inTileRegisters) storeOftenGatheredRows(graph, product, processor);
   const codegen::Packing packing{[&](DType, int64_t) { return tile.panels(); },

@@ -48,7 +48,12 @@ std::string emitLines(Task& task) {
   for (const int most = 4 * lanes;
        across && lanes < most && lines.shape()[*across].knownDivisor() % (int64_t{4} * lanes) == 0;)
     lanes *= 2;
+  // A short axis takes a vector that needs no mask.
+  while (across && lanes > 2 && provablyAtMost(lines.shape()[*across], lanes / 2)) lanes /= 2;
+  constexpr int kBundle = 4;
+  const std::optional<int> bundled = lines.bundleAxis();
   Shape vectors = lines.shape();
+  if (bundled) vectors[*bundled] = ceilDiv(vectors[*bundled], kBundle);
   if (across) vectors[*across] = ceilDiv(vectors[*across], lanes);
   task.forEachOfShare(vectors, floorDiv(kStepsPerTask, lines.steps() + 1) + 1, [&](Coordinates at) {
     Lanes some;
@@ -56,7 +61,9 @@ std::string emitLines(Task& task) {
       some = task.firstLanes(lanes, lines.shape()[*across] - at[*across] * lanes);
       at[*across] = at[*across] * lanes + some.index;
     }
-    lines.emit(task, at, some);
+    if (!bundled) return lines.emit(task, at, some);
+    at[*bundled] = at[*bundled] * kBundle;
+    lines.emitBundle(task, at, some, kBundle);
   });
   return lines.description();
 }

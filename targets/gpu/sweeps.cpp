@@ -261,7 +261,7 @@ Plan planMap(const Fusion& fusion, int threads) {
 
 Plan planSweep(const Fusion& fusion, const Hardware& hardware) {
   if (!fusion.hero()) return planMap(fusion, kUsualThreads);
-  if (ir::worksOnLines(fusion.hero())) return planLines(fusion);
+  if (ir::worksOnLines(fusion.hero())) return planLines(fusion, hardware);
   return Reduction(fusion, hardware).plan();
 }
 

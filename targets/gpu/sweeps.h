@@ -12,6 +12,6 @@ Plan planSweep(const Fusion& fusion, const Hardware& hardware);
 Plan planMap(const Fusion& fusion, int threads);
 
 // For a scan, a sort or a scatter.
-Plan planLines(const Fusion& fusion);
+Plan planLines(const Fusion& fusion, const Hardware& hardware);
 
 }  // namespace planish::gpu

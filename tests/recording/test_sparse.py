@@ -27,6 +27,40 @@ def test_products_and_their_gradient(device, form):
     assert (pl.from_scipy(a).to_scipy() != a).nnz == 0
 
 
+def test_gradients_by_the_values_and_batches_of_compressed_rows(device):
+    a, b, weights = sparse_matrix(7, 9, "csr"), random(3, 9, 40), random(7, 40)
+
+    def f(offsets, columns, values, b):
+        def product(values, b):
+            return pl.csr_matrix(offsets, columns, values, a.shape) @ b
+
+        by_values = pl.grad(lambda values, b: (product(values, b) * weights).sum())
+        return pl.vmap(lambda b: (product(values, b), by_values(values, b)))(b)
+
+    expected = np.stack([a @ x for x in b]), (weights @ b.swapaxes(1, 2))[:, *a.nonzero()]
+    assert_same(pl.jit(f, device)(a.indptr, a.indices, a.data, b), expected)
+
+
+@pytest.mark.parametrize(("mode", "updates"), [("add", 50_003), ("add", 200), ("max", 1003)])
+def test_many_updates_of_few_places(device, mode, updates):
+    """Seven lines share their updates. Small integers add up exactly in any order."""
+    generator = np.random.default_rng(0)
+    x = generator.integers(-9, 9, (7, 5)).astype(np.float32)
+    places, values = (
+        generator.integers(0, 5, (7, updates)),
+        generator.integers(-99, 99, updates).astype(np.float32),
+    )
+    expected = x.copy()
+    {"add": np.add, "max": np.maximum}[mode].at(expected, (np.arange(7)[:, None], places), values)
+
+    def f(x, places, values):
+        return pl.op(
+            "ScatterElements", x, places, pl.broadcast_to(values, places.shape), axis=1, reduction=mode
+        )
+
+    assert_same(pl.jit(f, device)(x, places, values), expected)
+
+
 def test_outside_a_recording():
     for a in [sparse_matrix(5, 6, "csr"), scipy.sparse.csr_array((5, 6), dtype=np.float32)]:
         b = random(6, 5)
