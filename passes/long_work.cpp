@@ -149,6 +149,7 @@ void splitLongScatters(ir::Graph& graph) {
 }
 
 void balanceLongWork(ir::Graph& graph) {
+  spellOutGroupNorms(graph);
   const Constness isConstant(graph);
   rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return asSumOfProducts(graph, op, isConstant); });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op, kFewResults / 2); });

@@ -45,6 +45,9 @@ void lowerConvolutions(ir::Graph& graph);
 // exact product of the bytes and its corrections. See codegen::Target::byteProductOperand.
 void narrowProducts(ir::Graph& graph, DType lhsType);
 
+// For a CPU: turns a norm over groups of channels into sums over each channel, and a map.
+void spellOutGroupNorms(ir::Graph& graph);
+
 // For a CPU: turns products with a vector into sums, and splits long reductions and scatters into parts.
 void balanceLongWork(ir::Graph& graph);
 

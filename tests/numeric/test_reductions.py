@@ -138,6 +138,29 @@ def test_softmax_of_special_and_of_very_long_rows(device):
         np.testing.assert_allclose(*program.run({"x0": x}).values(), expected, rtol=2e-5, atol=atol)
 
 
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_group_norms_of_channels_that_lie_last(device, offset):
+    scale, bias = random(20), random(20, seed=1)
+
+    def build(op, x):
+        y = op.Conv(x, np.eye(20, dtype=np.float32)[..., None, None])
+        exported = op.InstanceNormalization(
+            op.Reshape(y, [0, 4, -1]), np.ones(4, np.float32), np.zeros(4, np.float32)
+        )
+        return [op.Reshape(exported, op.Shape(y)), op.GroupNormalization(y, scale, bias, num_groups=4)]
+
+    program = device.compile(make_model(build, Input("n", 20, "h", "w")))
+    for shape in [(1, 20, 1, 1), (3, 20, 7, 5), (1, 20, 70, 90)]:
+        x = np.round(random(*shape) * 8) / 8 + np.float32(offset)
+        groups = x.astype(float).reshape(shape[0], 4, -1)
+        plain = (
+            (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+        ).reshape(shape)
+        expected = [plain, plain * scale[:, None, None] + bias[:, None, None]]
+        for actual, wanted in zip(program.run({"x0": x}).values(), expected, strict=True):
+            assert_agree(actual, wanted.astype(np.float32))
+
+
 def test_channel_norms(device):
     scale, bias = random(12), random(12, seed=1)
 

@@ -106,7 +106,9 @@ def make_parser() -> ArgumentParser:
     narrow.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
     narrow.set_defaults(device="cpu", rounds=3, runs=20)
 
-    for command in (add_command(hub, list(hub.MODELS)), add_command(untuned, list(untuned.MODELS))):
+    others = add_command(untuned, list(untuned.MODELS))
+    others.set_defaults(models=[architecture.model for architecture in untuned.UNTUNED])
+    for command in (add_command(hub, list(hub.MODELS)), others):
         command.add_argument("--threads", type=positive, default=cores(), help="for both engines")
         command.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
         command.set_defaults(device="cpu", rounds=3, runs=5)

@@ -42,19 +42,29 @@ class Architecture:
         export(model, self.feeds(), ["y"], path, dynamo=False, dynamic_axes=axes)
 
 
-MODELS = {
-    architecture.model: architecture
-    for architecture in [
-        Architecture("convnext", (1, 3, 203, 171), (0, 2, 3)),
-        Architecture("efficientnet", (3, 3, 157, 211), (0, 2, 3)),
-        Architecture("densenet", (1, 3, 181, 149), (0, 2, 3)),
-        Architecture("swin", (1, 3, 190, 250)),
-        Architecture("lstm", (3, 77, 80), (0, 1)),
-        Architecture("gru", (1, 141, 40), (0, 1)),
-        Architecture("conformer", (1, 37_001), (0, 1)),
-        Architecture("ssdlite", (1, 3, 301, 333), (0, 2, 3)),
-    ]
-}
+UNTUNED = [
+    Architecture("regnet", (1, 3, 217, 183), (0, 2, 3)),
+    Architecture("shufflenet", (3, 3, 171, 205), (0, 2, 3)),
+    Architecture("inception", (1, 3, 251, 311), (0, 2, 3)),
+    Architecture("swin_v2", (1, 3, 230, 170)),
+    Architecture("segformer", (1, 3, 235, 301), (0, 2, 3)),
+    Architecture("crnn", (5, 1, 32, 213), (0, 3)),
+    Architecture("encodec", (1, 128, 53), (0, 2)),
+    Architecture("retinanet", (1, 3, 181, 243), (0, 2, 3)),
+]
+# These were once untuned too, until their profiles led to changes.
+STUDIED = [
+    Architecture("fcos", (1, 3, 203, 277), (0, 2, 3)),
+    Architecture("convnext", (1, 3, 203, 171), (0, 2, 3)),
+    Architecture("efficientnet", (3, 3, 157, 211), (0, 2, 3)),
+    Architecture("densenet", (1, 3, 181, 149), (0, 2, 3)),
+    Architecture("swin", (1, 3, 190, 250)),
+    Architecture("lstm", (3, 77, 80), (0, 1)),
+    Architecture("gru", (1, 141, 40), (0, 1)),
+    Architecture("conformer", (1, 37_001), (0, 1)),
+    Architecture("ssdlite", (1, 3, 301, 333), (0, 2, 3)),
+]
+MODELS = {architecture.model: architecture for architecture in UNTUNED + STUDIED}
 
 
 def measure(architecture: Architecture, path: Path, options: Namespace) -> bool:

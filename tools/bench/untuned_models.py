@@ -20,6 +20,63 @@ class Applied(nn.Module):
         return self.function(self.model, x)
 
 
+def regnet() -> Any:
+    return models.regnet_y_800mf()
+
+
+def shufflenet() -> Any:
+    return models.shufflenet_v2_x1_0()
+
+
+def inception() -> Any:
+    return models.inception_v3(aux_logits=False, init_weights=False)
+
+
+def swin_v2() -> Any:
+    return models.swin_v2_t()
+
+
+def segformer() -> Any:
+    return Applied(transformers.SegformerForSemanticSegmentation(transformers.SegformerConfig(num_labels=19)))
+
+
+def crnn() -> Any:
+    """Reads a line of text: convolutions take away its height, and an LSTM goes along it."""
+    stages = [
+        nn.Sequential(nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool2d((2, narrowing)))
+        for inputs, outputs, narrowing in [(1, 32, 2), (32, 64, 2), (64, 96, 1), (96, 96, 1)]
+    ]
+    columns = Applied(nn.Sequential(*stages), lambda model, x: model(x).flatten(1, 2).transpose(1, 2))
+    reader = Applied(nn.LSTM(192, 128, batch_first=True, bidirectional=True))
+    return nn.Sequential(columns, reader, nn.Linear(256, 97), nn.LogSoftmax(2))
+
+
+def encodec() -> Any:
+    """The decoder, from codes' embeddings to a waveform."""
+    return transformers.EncodecModel(transformers.EncodecConfig()).decoder
+
+
+def over_pyramid(detector: Any, aspects: list[float]) -> Any:
+    """Every place's boxes and scores, at four scales."""
+
+    def predict(model: Any, x: Tensor) -> Tensor:
+        return torch.cat(list(model.head(list(model.backbone(x).values())).values()), -1)
+
+    pyramid = models.detection.backbone_utils.resnet_fpn_backbone(
+        backbone_name="resnet18", weights=None, returned_layers=[2, 3, 4]
+    )
+    anchors = models.detection.anchor_utils.AnchorGenerator([[8], [16], [32], [64]], [aspects] * 4)
+    return Applied(detector(pyramid, 21, anchor_generator=anchors), predict)
+
+
+def retinanet() -> Any:
+    return over_pyramid(models.detection.RetinaNet, [0.5, 1.0, 2.0])
+
+
+def fcos() -> Any:
+    return over_pyramid(models.detection.FCOS, [1.0])
+
+
 def convnext() -> Any:
     return models.convnext_tiny()
 
