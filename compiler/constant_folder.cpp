@@ -15,6 +15,21 @@ bool isConstant(mlir::Operation* op) {
 
 size_t bytesOf(mlir::Value value) { return ir::typeOf(value).storedBytes().constantTerm(); }
 
+// Packing a constant that is a broadcast or a tiling of a small one could fill any disk.
+void limitGrowth(llvm::ArrayRef<mlir::Operation*> needed) {
+  constexpr double kFreeBytes = 4e9;
+  constexpr double kMostGrowth = 32;
+  double given = 0;
+  double made = 0;
+  for (mlir::Operation* op : needed)
+    (mlir::isa<ir::ConstantOp>(op) ? given : made) += static_cast<double>(bytesOf(op->getResult(0)));
+  if (made <= kFreeBytes + kMostGrowth * given) return;
+  mlir::Operation* largest =
+      std::ranges::max(needed, {}, [](mlir::Operation* op) { return bytesOf(op->getResult(0)); });
+  fail(ir::nodeOf(largest), ": the computed constants would take ", std::llround(made / 1e6),
+       " MB. The limit is 4 GB, and ", kMostGrowth, " times the weights that they come from");
+}
+
 // Computes constants in the graph's order, and holds each only until its last reader has run.
 class Evaluator {
  public:
@@ -123,6 +138,7 @@ ConstantNumbers ConstantFolder::fold(std::span<const ir::Block> fused,
   const llvm::SetVector<mlir::Operation*> toStore = needed;
   for (size_t next = 0; next < needed.size(); ++next)
     for (mlir::Value operand : needed[next]->getOperands()) needed.insert(operand.getDefiningOp());
+  limitGrowth(needed.getArrayRef());
   std::vector<ir::FusionOp> fusions;
   for (mlir::Operation* op : all)
     if (auto fusion = mlir::dyn_cast<ir::FusionOp>(op); fusion && needed.contains(op))

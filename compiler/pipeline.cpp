@@ -168,7 +168,10 @@ void compileGraph(const std::function<SplitGraph()>& record, const CompileOption
     passes::planStateUpdates(blocks);
   });
   codegen::loadCodegenDialects(*graph->context());
-  stages.run("simplify", blocks, passes::simplify);
+  stages.run("simplify", blocks, [](ir::Graph& block) {
+    passes::simplify(block);
+    passes::cutLongChains(block);
+  });
   stages.run("recognize", blocks, [&](ir::Graph& block) {
     if (!mode.fuses) return;
     passes::recognizeComposites(block);

@@ -188,11 +188,14 @@ void ProgramBuilder::describeBlock(const ir::Block& source, format::BlockT& bloc
     check.violation = sizes_(condition.violation);
     check.message = condition.message;
     check.arguments = sizes_(condition.arguments);
-    for (const auto [id, symbol] : llvm::enumerate(graph.symbols()))
-      if (symbol.kind == ir::SymbolSource::Kind::input &&
-          condition.violation.dependsOn(Expr::symbol(static_cast<int>(id))) &&
-          !llvm::is_contained(check.inputs, static_cast<uint32_t>(symbol.position)))
-        check.inputs.push_back(symbol.position);
+    std::set<uint32_t> inputs;
+    condition.violation.contains([&](const ir::Atom& atom) {
+      if (atom.kind == ir::Atom::Kind::symbol &&
+          graph.symbols()[atom.id].kind == ir::SymbolSource::Kind::input)
+        inputs.insert(graph.symbols()[atom.id].position);
+      return false;
+    });
+    check.inputs.assign(inputs.begin(), inputs.end());
   }
 }
 

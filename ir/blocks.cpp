@@ -107,9 +107,12 @@ Graph::~Graph() {
   for (const EndedBlock& block : endedBlocks_) block.module.get()->dropAllReferences();
 }
 
-Expr Graph::addSymbol() {
-  symbols_.emplace_back();
-  return Expr::symbol(static_cast<int>(symbols_.size()) - 1);
+Expr Graph::addSymbol() { return addSymbol({}); }
+
+Expr Graph::addSymbol(SymbolSource source) {
+  if (symbols_.use_count() > 1) symbols_ = std::make_shared<std::vector<SymbolSource>>(*symbols_);
+  symbols_->push_back(std::move(source));
+  return Expr::symbol(static_cast<int>(symbols_->size()) - 1);
 }
 
 Value Graph::addState(const std::string& name, DType dtype, std::span<const Dimension> dimensions) {
@@ -130,11 +133,11 @@ Value Graph::addState(const std::string& name, DType dtype, std::span<const Dime
                     "' has more than one dynamic axis after its first. Fix the others with a shape");
     const SymbolSource wanted{isLength ? Kind::stateLength : Kind::stateBatch, number, axis,
                               dimension.name.empty() ? toText(name, ".shape[", axis, "]") : dimension.name};
-    const auto same = llvm::find_if(symbols_, [&](const SymbolSource& symbol) {
+    const auto same = llvm::find_if(symbols(), [&](const SymbolSource& symbol) {
       return symbol.kind == wanted.kind && (!isLength || symbol.name == wanted.name);
     });
-    state.shape.push_back(Expr::symbol(static_cast<int>(same - symbols_.begin())));
-    if (same == symbols_.end()) symbols_.push_back(wanted);
+    state.shape.push_back(same == symbols().end() ? addSymbol(wanted)
+                                                  : Expr::symbol(static_cast<int>(same - symbols().begin())));
   }
   const Value value = load(number, state.shape, dtype);
   value.mlir().setType(typeOf(value.mlir()).withLayout(Layout::ordered(order)));

@@ -114,8 +114,10 @@ Value view(Value x, const Shape& shape, const IndexMap& map) {
   if (product(sizes) == product(x.shape()) && linearize(coordinates, x.shape()) == linearize(indices, sizes))
     return reshape(x, sizes);
   if (auto inner = x.definedBy<ViewOp>()) {
-    coordinates = sourceCoordinates(inner, coordinates);
-    x = graph(inner.getSource());
+    if (Coordinates merged = sourceCoordinates(inner, coordinates); !isUnwieldy(merged)) {
+      coordinates = std::move(merged);
+      x = graph(inner.getSource());
+    }
   }
   return evaluated(graph.create<ViewOp>(sizes, x.dtype(), x.mlir(), storedForm(graph, coordinates)));
 }

@@ -137,6 +137,14 @@ Shape asSymbols(Graph& graph, Shape sizes) {
   return sizes;
 }
 
+Value withShortSizes(Value x) {
+  if (!isUnwieldy(x.shape())) return x;
+  Graph& graph = x.graph();
+  const int variable = graph.addVariable();
+  graph.store(variable, x);
+  return graph.load(variable, asSymbols(graph, x.shape()), x.dtype());
+}
+
 Values branch(Graph& graph, const Expr& condition, const std::function<Values()>& ifTrue,
               const std::function<Values()>& ifFalse) {
   if (const auto known = graph.simplify(condition).asConstant()) return *known != 0 ? ifTrue() : ifFalse();

@@ -15,6 +15,8 @@ std::vector<Expr> readNumbers(Value x);
 Shape readSizes(Value x);
 // Gives each size that is more than a number or a symbol a symbol of its own. They must not be negative.
 Shape asSymbols(Graph& graph, Shape sizes);
+// `x` with symbols for its sizes if their formulas have grown unwieldy, as they do in a long chain of slices.
+Value withShortSizes(Value x);
 
 // Runs `ifTrue` unless `condition` is 0. The sides agree in the count, types and ranks of their results.
 Values branch(Graph& graph, const Expr& condition, const std::function<Values()>& ifTrue,

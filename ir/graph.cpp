@@ -119,9 +119,8 @@ Value Graph::addInput(const std::string& name, DType dtype, std::span<const Dime
       continue;
     }
     const int axis = static_cast<int>(port.shape.size());
-    port.shape.push_back(Expr::symbol(static_cast<int>(symbols_.size())));
     port.axisNames.push_back(dimension.name.empty() ? toText(name, ".shape[", axis, "]") : dimension.name);
-    symbols_.push_back({SymbolSource::Kind::input, position, axis, port.axisNames.back()});
+    port.shape.push_back(addSymbol({SymbolSource::Kind::input, position, axis, port.axisNames.back()}));
   }
   inputs_.push_back(port);
   return create<InputOp>(port.shape, dtype, position);
@@ -165,9 +164,9 @@ std::string Graph::describe(const Expr& size) const {
   for (size_t i = 0; i < text.size();) {
     llvm::StringRef rest = llvm::StringRef(text).drop_front(i + 1);
     size_t id = 0;
-    if (text[i] == 's' && !rest.consumeInteger(10, id) && id < symbols_.size() &&
-        !symbols_[id].name.empty()) {
-      named += symbols_[id].name;
+    if (text[i] == 's' && !rest.consumeInteger(10, id) && id < symbols().size() &&
+        !symbols()[id].name.empty()) {
+      named += symbols()[id].name;
       i = text.size() - rest.size();
     } else {
       named += text[i++];

@@ -173,7 +173,7 @@ class Graph {
   const std::vector<StatePort>& states() const { return states_; }
   const std::vector<Port>& inputs() const { return inputs_; }
   const std::vector<Port>& outputs() const { return outputs_; }
-  const std::vector<SymbolSource>& symbols() const { return symbols_; }
+  const std::vector<SymbolSource>& symbols() const { return *symbols_; }
 
   // ---- Blocks (blocks.cpp). ir/flow.h records them. `body()` is the current one.
 
@@ -253,6 +253,7 @@ class Graph {
   std::unique_ptr<Graph> withModule(mlir::OwningOpRef<mlir::ModuleOp> module) const;
   void require(const Expr& violation, const Expr& a, const char* relation, const Expr& b,
                const std::string& what);
+  Expr addSymbol(SymbolSource source);
   void simplifySizes();
   void rewriteSizes(llvm::function_ref<Expr(const Expr&)> rewrite);
 
@@ -264,7 +265,8 @@ class Graph {
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<StatePort> states_;
-  std::vector<SymbolSource> symbols_;
+  // A graph's blocks share them, since there may be as many of each as there are nodes.
+  std::shared_ptr<std::vector<SymbolSource>> symbols_ = std::make_shared<std::vector<SymbolSource>>();
   SizeFacts facts_;
   std::optional<Device> place_;
   std::vector<EndedBlock> endedBlocks_;

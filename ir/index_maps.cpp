@@ -23,6 +23,15 @@ Coordinates reshaped(std::span<const Expr> at, std::span<const Expr> from, std::
   return delinearize(linearize(at, from), to);
 }
 
+int countAtoms(const Expr& e, bool (*matches)(const Atom&)) {
+  int count = 0;
+  e.contains([&](const Atom& atom) {
+    count += matches(atom);
+    return false;
+  });
+  return count;
+}
+
 bool isZeroPad(mlir::Operation* op) {
   auto pad = mlir::dyn_cast_or_null<PadOp>(op);
   if (!pad) return false;
@@ -67,6 +76,23 @@ bool worksOnLines(mlir::Operation* op) { return mlir::isa_and_nonnull<ScanOp, So
 bool isHero(mlir::Operation* op) {
   return worksOnLines(op) ||
          mlir::isa_and_nonnull<ReduceOp, ContractionOp, SoftmaxOp, NormalizeOp, AttentionOp>(op);
+}
+
+int indexUses(std::span<const Expr> formulas) {
+  int most = 0;
+  for (const Expr& formula : formulas)
+    most =
+        std::max(most, countAtoms(formula, [](const Atom& atom) { return atom.kind == Atom::Kind::index; }));
+  return most;
+}
+
+bool isUnwieldy(std::span<const Expr> formulas) {
+  constexpr int kMostIndexUses = 100;
+  constexpr int kMostAtoms = 500;
+  const auto isLongSize = [](const Expr& e) {
+    return !e.hasIndices() && countAtoms(e, [](const Atom&) { return true; }) > kMostAtoms;
+  };
+  return indexUses(formulas) > kMostIndexUses || llvm::any_of(formulas, isLongSize);
 }
 
 Coordinates sourceCoordinates(mlir::Operation* op, std::span<const Expr> at) {

@@ -14,6 +14,11 @@ bool worksOnLines(mlir::Operation* op);
 // Those, reduce, contraction, softmax, normalize and attention. A kernel has at most one.
 bool isHero(mlir::Operation* op);
 
+// How often the formula that names its indices most often does so.
+int indexUses(std::span<const Expr> formulas);
+// Whether a size or a coordinate has grown so long that more should not be built on it.
+bool isUnwieldy(std::span<const Expr> formulas);
+
 // Where a view, a pad or a gather reads its source for its result's element `at`. For a pad that may be out
 // of range, and for a gather the gathered axes are 0.
 Coordinates sourceCoordinates(mlir::Operation* op, std::span<const Expr> at);

@@ -150,7 +150,7 @@ class Evaluator {
     if (auto map = x.getDefiningOp<MapOp>()) result = computedFormula(map, at);
     if (auto reduce = x.getDefiningOp<ReduceOp>()) result = reduced(reduce, at);
     if (result && result->isConstant()) return Scalar(result->constantTerm()).as(dtypeOf(x)).integer();
-    return result;
+    return result && isUnwieldy({&*result, 1}) ? std::nullopt : result;
   }
 
  private:
@@ -182,6 +182,7 @@ class Evaluator {
         if (!provablyNonNegative(source[axis]) || !provablyAtMost(source[axis], shapeOf(x)[axis] - 1))
           return false;
       }
+      if (isUnwieldy(source)) return false;
       at = std::move(source);
     }
     return false;

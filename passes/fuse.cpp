@@ -11,6 +11,14 @@ constexpr const char* kStartsAttribute = "starts";
 // Bounds the time that one kernel takes to compile, and the depth of the emitters' recursion.
 constexpr int kMostFusedOperations = 128;
 constexpr size_t kMostRecomputations = 2;
+// Each view on the way from a kernel's result to an input can multiply the length of its coordinates.
+constexpr double kMostIndexGrowth = 4096;
+
+int indexGrowthOf(mlir::Operation* op) {
+  if (!mlir::isa<ir::ViewOp, ir::ReshapeOp>(op)) return 1;
+  return std::max(ir::indexUses(ir::sourceCoordinates(op, ir::indicesOver(ir::shapeOf(op->getResult(0))))),
+                  1);
+}
 
 struct BlockOrder {
   bool operator()(mlir::Operation* a, mlir::Operation* b) const { return a != b && a->isBeforeInBlock(b); }
@@ -111,13 +119,16 @@ class Planner {
     } else if (!isStored(value) && !isFree(op)) {
       const mlir::Value kernel = readings.front().first;
       if (readings.size() > kMostRecomputations || readings.back().first != kernel ||
-          ++sizes_[kernel] > kMostFusedOperations)
+          ++sizes_[kernel] > kMostFusedOperations || indexGrowth_.lookup(value) > kMostIndexGrowth)
         stored_.insert(value);
     }
     if (isStored(value)) {
       readings.clear();
       readings.insert({value, 0});
     }
+    const double growth = (isStored(value) ? 1 : indexGrowth_.lookup(value)) * indexGrowthOf(op) + 1;
+    for (mlir::Value operand : op->getOperands())
+      indexGrowth_[operand] = std::max(indexGrowth_.lookup(operand), growth);
     for (mlir::OpOperand& operand : op->getOpOperands())
       for (const auto& [kernel, path] : readings)
         readings_[operand.get()].insert(
@@ -132,6 +143,7 @@ class Planner {
   llvm::DenseMap<mlir::Operation*, mlir::Value> kernelOf_;
   llvm::DenseMap<mlir::Value, llvm::SmallSetVector<Reading, 2>> readings_;
   llvm::DenseMap<mlir::Value, int> sizes_;
+  llvm::DenseMap<mlir::Value, double> indexGrowth_;
 };
 
 void decomposeRowProgram(ir::Graph& graph, mlir::Operation* composite) {

@@ -13,6 +13,9 @@ void planStateUpdates(std::span<ir::Block> blocks);
 void simplify(ir::Graph& graph);
 void dropUnused(mlir::Block& block);
 
+// Stores a tensor here and there in a chain of views whose index arithmetic would grow without bound.
+void cutLongChains(ir::Graph& graph);
+
 // Finds layer norm, RMS norm, GELU and softmax where they are spelled out in primitives.
 void recognizeComposites(ir::Graph& graph);
 void recognizeAttention(ir::Graph& graph);

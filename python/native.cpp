@@ -13,6 +13,7 @@
 #include "arrays.h"
 #include "devices.h"
 #include "planish/planish.h"
+#include "planish/printable.h"
 
 namespace nb = nanobind;
 
@@ -154,6 +155,15 @@ NB_MODULE(_native, module) {  // NOLINT: the macro's own names.
   nb::set_leak_warnings(false);
   const nb::exception<planish::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__module__") = "planish";
+  nb::register_exception_translator(
+      [](const std::exception_ptr& exception, void* type) {
+        try {
+          std::rethrow_exception(exception);
+        } catch (const planish::Error& thrown) {
+          PyErr_SetString(static_cast<PyObject*>(type), planish::printable(thrown.what()).c_str());
+        }
+      },
+      error.ptr());
   planish::bindTensor(module);
   planish::bindDescriptions(module);
   planish::bindPrograms(module);

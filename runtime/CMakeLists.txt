@@ -18,7 +18,7 @@ planish_component(
           artifact.cpp artifact_layout.cpp artifact_validation.cpp backends.cpp c_api.cpp context.cpp
           device.cpp batching.cpp collectives.cpp flow.cpp host_calls.cpp inspect.cpp launch_plan.cpp os.cpp program.cpp sizes.cpp state.cpp tensor.cpp
           cancel.cpp candidates.cpp capabilities.cpp custom_driver.cpp memory.cpp selector.cpp time_model.cpp
-          c_devices.cpp site.cpp
+          c_devices.cpp printable.cpp site.cpp
           cpu/crew.cpp cpu/driver.cpp cpu/guards.cpp cpu/host.cpp cpu/thread_pool.cpp
           cuda/api.cpp cuda/device_info.cpp cuda/driver.cpp cuda/executable.cpp cuda/gpu.cpp cuda/runner.cpp
           cuda/staging.cpp cuda/step_graph.cpp

@@ -62,7 +62,8 @@ Artifact::Artifact(MappedFile file) : file_(std::move(file)) {
 
   const std::span<const std::byte> description = file_.bytes().last(header.descriptionBytes);
   if (checksum(description) != header.descriptionChecksum) refuse(file_, "its description is damaged");
-  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(description.data()), description.size());
+  flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(description.data()), description.size(),
+                                 /*max_depth=*/64, /*max_tables=*/description.size());
   if (!format::VerifyProgramBuffer(verifier)) refuse(file_, "its description is malformed");
   format::GetProgram(description.data())->UnPackTo(&program_);
 

@@ -7,6 +7,7 @@
 
 #include "planish/dtype.h"
 #include "planish/error.h"
+#include "planish/printable.h"
 #include "planish/runtime.h"
 
 namespace planish {
@@ -19,7 +20,7 @@ planish_status guarded(const Body& body) noexcept {
     body();
     return PLANISH_OK;
   } catch (const std::exception& error) {
-    lastError = error.what();
+    lastError = printable(error.what());
     return PLANISH_ERROR;
   }
 }

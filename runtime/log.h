@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <string_view>
 
-#include "planish/error.h"
+#include "planish/printable.h"
 
 namespace planish {
 
@@ -20,7 +20,7 @@ inline bool logEnabled(LogLevel level) {
 
 template <class... Parts>
 void log(LogLevel level, const Parts&... parts) {
-  if (logEnabled(level)) std::fputs(toText("planish: ", parts..., '\n').c_str(), stderr);
+  if (logEnabled(level)) std::fputs((printable(toText("planish: ", parts...)) + '\n').c_str(), stderr);
 }
 
 }  // namespace planish

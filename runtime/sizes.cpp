@@ -41,11 +41,11 @@ std::string inputShapeText(const Artifact& artifact, std::span<const TensorView>
 
 std::string formatMessage(const format::CheckT& check, std::span<const int64_t> slots) {
   std::string message = check.message;
-  size_t position = 0;
-  for (const uint32_t argument : check.arguments) {
-    position = message.find("{}", position);
+  // From the end, since the names at the start may hold braces too.
+  for (auto argument = check.arguments.rbegin(); argument != check.arguments.rend(); ++argument) {
+    const size_t position = message.rfind("{}");
     if (position == std::string::npos) break;
-    message.replace(position, 2, std::to_string(slots[argument]));
+    message.replace(position, 2, std::to_string(slots[*argument]));
   }
   return message;
 }

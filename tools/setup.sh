@@ -15,6 +15,7 @@ apt_packages=(
 )
 declare -A apt_packages_for=(
   [bench]='espeak-ng'
+  [fuzz]='libclang-rt-22-dev'
   [test]='chromium espeak-ng libstdc++-12-dev-arm64-cross nodejs openmpi-bin qemu-user'
 )
 

@@ -4,10 +4,12 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/ADT/StringSet.h>
+#include <llvm/Support/JSON.h>
 
 #include "compiler/onnx/dependencies.h"
 #include "compiler/onnx/model_file.h"
 #include "compiler/onnx/single_operator.h"
+#include "planish/printable.h"
 
 namespace planish::importer {
 namespace {
@@ -16,7 +18,12 @@ using Shapes = std::map<std::string, std::vector<int64_t>>;
 
 // Functions can call each other without end, or double the graph at each level.
 constexpr int kDeepestNesting = 64;
-constexpr int64_t kMostNodes = 1 << 22;
+constexpr int64_t kMostNodes = 1'000'000;
+
+void requireWithinLimits(int depth, int64_t nodes) {
+  if (depth > kDeepestNesting) fail("functions and subgraphs nest more than ", kDeepestNesting, " deep");
+  if (nodes > kMostNodes) fail("the model expands to more than ", kMostNodes, " nodes");
+}
 
 // Thrown for a node that reads what a faulty node should have made. It adds nothing to the report.
 struct FollowsFromFault {};
@@ -43,6 +50,15 @@ std::string operatorOf(const onnx::NodeProto& node) {
 
 std::string titleOf(const onnx::NodeProto& node, const std::string& prefix) {
   return toText("node '", prefix, nameOf(node), "' (", operatorOf(node), ")");
+}
+
+// Callers get these names as C strings, Python strings and JSON.
+void requireText(const onnx::ValueInfoProto& port) {
+  Names names{port.name()};
+  for (const auto& dim : port.type().tensor_type().shape().dim()) names.push_back(dim.dim_param());
+  for (const std::string& name : names)
+    if (!llvm::json::isUTF8(name) || llvm::is_contained(name, '\0'))
+      fail("the name '", printable(name), "' is not UTF-8 text");
 }
 
 int64_t defaultOpset(const Repeated<onnx::OperatorSetIdProto>& imports, int64_t fallback) {
@@ -81,11 +97,18 @@ std::map<std::string, std::string> pairStates(const std::map<std::string, std::s
 class Importer {
  public:
   Importer(const std::filesystem::path& path, const CompileOptions& options, Probe* probe, Graph& graph)
-      : file_(path), options_(options), probe_(probe), graph_(graph) {}
+      : file_(path), options_(options), probe_(probe), graph_(graph) {
+    for (const auto& function : file_.model().functions())
+      functions_.try_emplace({function.domain(), function.name(), function.overload()}, &function);
+    std::map<const onnx::FunctionProto*, int64_t> known;
+    countNodes(file_.model().graph().node(), 0, known);
+  }
 
   void importModel() {
     const onnx::GraphProto& main = file_.model().graph();
     if (main.output().empty()) fail("the model has no outputs");
+    llvm::for_each(main.input(), requireText);
+    llvm::for_each(main.output(), requireText);
     Scope scope{.opset = defaultOpset(file_.model().opset_import(), 0)};
     addInitializers(scope, main);
     nextOfState_ = pairStates(options_.state, namesOf(main.input()), namesOf(main.output()));
@@ -98,8 +121,10 @@ class Importer {
       importUpToCut(scope, nodes, wanted);
     } else {
       importNodes(scope, nodes);
+      // A name that is listed twice is one entry of the results.
+      llvm::StringSet<> missing(llvm::from_range, wanted);
       for (const auto& output : main.output())
-        if (llvm::is_contained(wanted, output.name())) attempt([&] { addOutput(scope, output); });
+        if (missing.erase(output.name())) attempt([&] { addOutput(scope, output); });
     }
     reportFaults();
   }
@@ -235,8 +260,6 @@ class Importer {
       isState = true;
     }
     if (isState) return;
-    // A name that is listed twice is one entry of the results.
-    if (llvm::any_of(graph_.outputs(), [&](const Port& port) { return port.name == output.name(); })) return;
     Names axisNames;
     for (const auto& dim : output.type().tensor_type().shape().dim()) axisNames.push_back(dim.dim_param());
     Value wanted = *value;
@@ -277,18 +300,19 @@ class Importer {
   }
 
   void importNodes(Scope& scope, llvm::ArrayRef<const onnx::NodeProto*> nodes) {
-    if (scope.depth > kDeepestNesting)
-      fail("functions and subgraphs nest more than ", kDeepestNesting, " deep");
     for (const onnx::NodeProto* node : nodes) {
-      if (++nodeCount_ > kMostNodes) fail("the model expands to more than ", kMostNodes, " nodes");
+      // A loop's body may be recorded more than once.
+      requireWithinLimits(scope.depth, ++nodeCount_);
       for (const std::string& name : node->output()) scope.values[name].reset();
       attempt([&] {
-        const std::vector<Binding> results = importNode(scope, *node).items;
+        std::vector<Binding> results = importNode(scope, *node).items;
         for (const auto [i, name] : llvm::enumerate(node->output())) {
           if (name.empty()) continue;
           if (i >= results.size()) graph_.fail("it has no output ", i, " ('", name, "')");
-          if (const auto* tensor = std::get_if<Value>(&results[i]); tensor && *tensor)
+          if (auto* tensor = std::get_if<Value>(&results[i]); tensor && *tensor) {
             requirePlausibleSize(*tensor);
+            *tensor = withShortSizes(*tensor);
+          }
           scope.values[name] = results[i];
         }
       });
@@ -356,11 +380,27 @@ class Importer {
   }
 
   const onnx::FunctionProto* findFunction(const onnx::NodeProto& node) const {
-    for (const auto& function : file_.model().functions())
-      if (function.name() == node.op_type() && function.domain() == node.domain() &&
-          function.overload() == node.overload())
-        return &function;
-    return nullptr;
+    const auto found = functions_.find({node.domain(), node.op_type(), node.overload()});
+    return found == functions_.end() ? nullptr : found->second;
+  }
+
+  // With calls expanded. This refuses at once what the import would take minutes to.
+  int64_t countNodes(const Repeated<onnx::NodeProto>& nodes, int depth,
+                     std::map<const onnx::FunctionProto*, int64_t>& known) const {
+    if (nodes.empty()) return 0;
+    requireWithinLimits(depth, nodes.size());
+    int64_t count = nodes.size();
+    for (const onnx::NodeProto& node : nodes) {
+      for (const auto& attribute : node.attribute())
+        count += countNodes(attribute.g().node(), depth + 1, known);
+      if (const onnx::FunctionProto* function = findFunction(node)) {
+        if (!known.contains(function))
+          known.emplace(function, countNodes(function->node(), depth + 1, known));
+        count += known[function];
+      }
+      requireWithinLimits(depth, count);
+    }
+    return count;
   }
 
   const Operator& findOperator(const std::string& type, int64_t opset, const onnx::NodeProto& node,
@@ -386,6 +426,8 @@ class Importer {
   const CompileOptions& options_;
   Probe* probe_;
   Graph& graph_;
+  // By domain, name and overload.
+  std::map<std::array<std::string_view, 3>, const onnx::FunctionProto*> functions_;
   std::map<std::string, std::string> nextOfState_;
   llvm::SetVector<std::string, Names, std::set<std::string>> faults_;
   int64_t nodeCount_ = 0;

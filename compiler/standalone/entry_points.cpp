@@ -181,7 +181,7 @@ class EntryPoints {
     // A message ends with the sizes, which there is no memory to format.
     for (const auto& check : program_.blocks[0]->checks)
       failIf(code_.CreateIsNotNull(slots_[check->violation]),
-             check->message.substr(0, check->message.rfind(": ", check->message.find("{}"))));
+             check->message.substr(0, check->message.rfind(": {}")));
     for (const auto& output : program_.outputs)
       for (const uint32_t slot : output->shape)
         failIf(isNegative(slots_[slot]), toText("the inputs are too small for output '", output->name, "'"));

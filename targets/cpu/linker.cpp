@@ -27,14 +27,16 @@ std::string link(std::vector<std::string> arguments, const std::vector<std::stri
   arguments.insert(arguments.end(), {"--strip-all", "--threads=1", "-o", output});
   std::string problem;
   llvm::raw_string_ostream messages(problem);
+  size_t mostBytes = size_t{1} << 18;
   for (const std::string& object : objects) {
+    mostBytes += object.size();
     arguments.push_back(folder / toText(arguments.size(), ".o"));
-    if (llvm::Error error = llvm::writeToOutput(arguments.back(), [&](llvm::raw_ostream& file) {
-          file << object;
-          return llvm::Error::success();
-        }))
-      fail("cannot write a temporary file: ", llvm::toString(std::move(error)));
+    writeFileAtomically(arguments.back(), std::as_bytes(std::span(object)));
   }
+
+  // lld maps its output, so a full disk would be a signal. This file, which lld replaces, finds that out
+  // first.
+  writeFileAtomically(output, std::vector<std::byte>(mostBytes));
 
   // lld keeps global state.
   static std::mutex mutex;

@@ -153,3 +153,47 @@ def test_sixteen_threads_compile_and_run_at_once(tmp_path):
 
     with ThreadPoolExecutor(16) as pool:
         list(pool.map(work, range(16)))
+
+
+def test_a_disk_that_fills_at_any_point_of_a_compile(tmp_path):
+    """The output, the cache and the temporary files share a small file system that only the child sees."""
+    if subprocess.run(["unshare", "-rm", "true"]).returncode != 0:
+        pytest.skip("needs a mount namespace")
+    graph = "scale (float[1] x) => (float[90000] y) { y = Mul(x, w) }"
+    write_model(tmp_path / "m.onnx", graph, w=np.arange(90_000, dtype=np.float32))
+    (tmp_path / "disk").mkdir()
+    script = """
+import os, pathlib, subprocess, numpy, planish
+subprocess.check_call("mount -t tmpfs -o size=1m none disk".split())
+os.environ["TMPDIR"] = "disk"
+output, filler, outcomes = pathlib.Path("disk/m.pln"), pathlib.Path("disk/filler"), set()
+for free in [*range(0, 24, 4), *range(24, 1000, 61)]:
+    subprocess.check_call("rm -rf disk/*", shell=True)
+    output.write_text("old")
+    filler.write_bytes(bytes((1020 - free) << 10))
+    try:
+        planish.compile_to_file("m.onnx", output)
+        for program in (planish.load(output), *(planish.compile("m.onnx", cache="disk/cache") for _ in "12")):
+            assert program.run({"x": numpy.ones(1, "f")})["y"][-1] == 89_999
+        outcomes.add("done")
+    except planish.Error as error:
+        assert "No space left" in str(error), error
+        assert output.read_bytes() == b"old" or planish.load(output)
+        outcomes.add("refused")
+assert outcomes == {"done", "refused"}
+"""
+    subprocess.run(["unshare", "-rm", sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_the_child_of_a_fork_compiles_and_runs(tmp_path):
+    write_model(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    script = """
+import os, numpy, planish
+def works(program): return (program.run({"x": numpy.ones(1 << 20, "f")})["y"] == -1).all()
+old = planish.compile("m.onnx", threads=2, cache=False)
+assert works(old)
+if os.fork() == 0:
+    os._exit(not (works(old) and works(planish.compile("m.onnx", threads=2, cache=False))))
+assert os.wait()[1] == 0 and works(old)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)

@@ -27,6 +27,7 @@ from . import (
     sharing,
     summary,
     tiny,
+    ulps,
     untuned,
 )
 from .accuracy import TOLERANCES
@@ -167,6 +168,12 @@ def make_parser() -> ArgumentParser:
         "--gigabytes", nargs="+", type=float, default=[0.5, 2, 8], help="of weights, likewise"
     )
     growing.add_argument("--seconds", type=positive, default=120, help="the most for one compile")
+
+    erring = add_command(ulps, ulps.MODELS)
+    erring.add_argument("--device", default="cpu", help="where planish runs")
+    erring.add_argument(
+        "--count", type=positive, default=1 << 23, help="float32 inputs; an eighth for float64"
+    )
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     peak = add_command(memory, MODELS, batches=[1])

@@ -28,6 +28,11 @@ LAYERS = {
     ],
     "shifts": ["p{i} = Pad(v{i}, pads)", "v{n} = Slice(p{i}, zero, last, one)"],
     "mirrors": ['p{i} = Pad<mode = "reflect">(v{i}, pads)', "v{n} = Slice(p{i}, zero, last, one)"],
+    "bent_mirrors": [
+        'p{i} = Pad<mode = "reflect">(v{i}, pads)',
+        "q{i} = Tanh(p{i})",
+        "v{n} = Slice(q{i}, zero, last, one)",
+    ],
     "sizes": [
         "p{i} = Slice(v{i}, one, last, zero)",
         "q{i} = Softmax(p{i})",

@@ -12,6 +12,7 @@
 #include "npy.h"
 #include "planish/elements.h"
 #include "planish/planish.h"
+#include "planish/printable.h"
 #include "progress.h"
 #include "reports.h"
 
@@ -88,8 +89,8 @@ OutputSummary summarise(const std::string& name, const Tensor& tensor) {
 // An output may be named like a path, or differ from another only in what a file's name cannot hold.
 std::string npyName(std::string stem, std::set<std::string>& taken) {
   constexpr size_t kLongestStem = 200;
-  stem.resize(std::min(stem.size(), kLongestStem));
   std::ranges::replace_if(stem, [](unsigned char letter) { return letter == '/' || letter < ' '; }, '_');
+  stem = printable(stem).substr(0, kLongestStem);
   std::string name = stem + ".npy";
   for (int copy = 2; !taken.insert(name).second; ++copy) name = toText(stem, "-", copy, ".npy");
   return name;

@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "planish/error.h"
+#include "planish/printable.h"
 
 namespace planish::tool {
 namespace {
@@ -149,7 +150,7 @@ int main(int argc, char** argv) {
     std::cerr << "error: " << error.what() << " (see --help)\n";
     return 2;
   } catch (const std::exception& error) {
-    std::cerr << "error: " << error.what() << '\n';
+    std::cerr << "error: " << planish::printable(error.what()) << '\n';
     return 1;
   }
 }

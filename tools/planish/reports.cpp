@@ -5,6 +5,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "planish/printable.h"
 #include "planish/text.h"
 
 namespace planish::tool {
@@ -14,11 +15,12 @@ using Json = nlohmann::ordered_json;
 using Row = std::vector<std::string>;
 
 void print(const Json& value) {
-  std::cout << value.dump(2, ' ', false, Json::error_handler_t::replace) << '\n';
+  std::cout << value.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << '\n';
 }
 
 // The first `numeric` columns are aligned to the right.
-void printTable(const std::vector<Row>& rows, size_t numeric = 0) {
+void printTable(std::vector<Row> rows, size_t numeric = 0) {
+  for (Row& row : rows) std::ranges::transform(row, row.begin(), printable);
   std::vector<size_t> widths(rows.empty() ? 0 : rows.front().size());
   for (const Row& row : rows)
     for (size_t column = 0; column < row.size(); ++column)
@@ -46,7 +48,7 @@ std::string shapesText(const std::vector<TensorSpec>& inputs, const std::vector<
   std::vector<std::string> parts(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index)
     parts[index] = inputs[index].name + " " + shapeText(shapes[index]);
-  return parts.empty() ? "no inputs" : joined(parts);
+  return parts.empty() ? "no inputs" : printable(joined(parts));
 }
 
 Json shapesJson(const std::vector<TensorSpec>& inputs, const std::vector<Shape>& shapes) {
@@ -185,7 +187,7 @@ void printTarget(const Inspection& inspection, size_t index) {
   if (!target.features.empty()) std::cout << "needs " << joined(target.features) << '\n';
   std::cout << "memory for " << shapesText(inspection.artifact.inputs, inspection.shapes) << ": ";
   if (inspection.memory.empty()) {
-    std::cout << "give other sizes with --shape, since " << inspection.whyNoMemory << '\n';
+    std::cout << "give other sizes with --shape, since " << printable(inspection.whyNoMemory) << '\n';
   } else {
     const PlannedMemory& planned = inspection.memory[index];
     std::cout << bytesText(planned.arenaBytes);
@@ -250,10 +252,10 @@ void reportVerify(const Verification& verification, bool json) {
   printComparisons("against the expected outputs", verification.withExpected);
   const auto& found = verification.divergence;
   if (!found) return;
-  std::cout << "first to diverge: " << found->node << ", by " << errorText(found->tensor.error) << " in '"
-            << found->tensor.tensor << "'\n";
+  std::cout << "first to diverge: " << printable(found->node) << ", by " << errorText(found->tensor.error)
+            << " in '" << printable(found->tensor.tensor) << "'\n";
   if (!found->step.label.empty())
-    std::cout << "  in " << found->step.kernel << " for " << found->step.label << ": "
+    std::cout << "  in " << found->step.kernel << " for " << printable(found->step.label) << ": "
               << found->step.description << '\n';
 }
 
@@ -286,7 +288,7 @@ void reportRun(const std::vector<OutputSummary>& outputs, bool json) {
     return print({{"outputs", list}});
   }
   for (const OutputSummary& output : outputs) {
-    std::cout << output.name << ": " << output.dtype << ' ' << shapeText(output.shape) << '\n';
+    std::cout << printable(output.name) << ": " << output.dtype << ' ' << shapeText(output.shape) << '\n';
     if (output.first.empty()) continue;
     std::cout << "  min " << output.min << ", max " << output.max << ", mean " << output.mean;
     if (output.nans > 0) std::cout << ", " << output.nans << " NaN";
