@@ -371,13 +371,14 @@ std::vector<Plan> planAttention(const Fusion& fusion, const Hardware& hardware) 
   auto op = mlir::cast<ir::AttentionOp>(fusion.hero());
   const Shape& shape = ir::shapeOf(op);
   const int64_t oneWarpEach = hardware.multiprocessors * kWarpQueries;
-  const std::array samples{oneWarpEach, 2 * oneWarpEach, 4 * oneWarpEach, 16 * oneWarpEach};
+  const std::array samples{oneWarpEach, 2 * oneWarpEach, 4 * oneWarpEach, 16 * oneWarpEach, 64 * oneWarpEach};
   return planVariants(
       shape[0] * shape[1] * roundUp(shape[2], kWarpQueries), samples, [&](int64_t allQueries) {
         const AttentionSchedule schedule = scheduleAttention(op, allQueries, hardware);
-        return Plan{.description = llvm::formatv("attention, {0} queries by {1}x{2} keys{3}",
+        return Plan{.description = llvm::formatv("attention, {0} queries by {1}x{2} keys{3}{4}",
                                                  schedule.queries(), schedule.keyWarps, schedule.warpKeys,
-                                                 schedule.usesGroupProducts ? " in groups" : ""),
+                                                 schedule.usesGroupProducts ? " in groups" : "",
+                                                 schedule.residency.isOneWave ? ", one wave" : ""),
                     .blocks = ir::product(gridOf(shape, schedule)),
                     .threads = schedule.threads(),
                     .emit = [=](BlockKernel& kernel) { AttentionEmitter(kernel, schedule).emit(); },

@@ -28,11 +28,13 @@ AttentionSchedule scheduleAttention(ir::AttentionOp op, int64_t allQueries, cons
   } else {
     schedule.queryWarps = divideUp(tiles, divideUp(tiles, kMostWarps));
     if (allowsGroups && tiles >= 3) schedule.queryWarps = llvm::alignTo(schedule.queryWarps, 4);
-    // A mask makes blocks unequal, so there must be enough of them to even that out.
-    if (op.getBiasSummary() && heads * tiles < 3 * kMostWarps * hardware.multiprocessors)
+    // A mask makes blocks unequal. Unless they are many, the one with the most keys sets the time.
+    if (op.getBiasSummary() && heads * tiles < 3 * kMostWarps * hardware.multiprocessors) {
       schedule.queryWarps = std::min(schedule.queryWarps, 4);
+      schedule.keyWarps = 2;
+    }
     if (schedule.width <= 64 && schedule.elementBytes == 2)
-      schedule.residency.blocks = 16 / schedule.queryWarps;
+      schedule.residency.blocks = 16 / (schedule.queryWarps * schedule.keyWarps);
   }
   schedule.usesGroupProducts = allowsGroups && schedule.queryWarps % 4 == 0;
   // As few steps as registers allow, and equal ones.

@@ -184,7 +184,11 @@ Val packRemainders(Arithmetic arithmetic, Val pair, Val first, Val second) {
 
 Val lowPart(Val bits) {
   const auto real = [&](Val x) { return bitcast(x, bits.code().f32Type()); };
-  return bitcast(real(bits) - real(bits & ~kDroppedBits), bits.elementType()) + (kDroppedBits + 1) / 2;
+  // Both parts have the number's sign, and neither is 0 or NaN unless it is. So all three products with an
+  // infinity agree.
+  const Val rest = codegen::intrinsic(
+      "llvm.minnum", {real(bits) - real(bits & ~kDroppedBits), std::numeric_limits<float>::max()});
+  return bitcast(fma(real(bits), 0x1p-40, rest), bits.elementType()) + (kDroppedBits + 1) / 2;
 }
 
 Fragment::Fragment(Arithmetic arithmetic, std::span<const Val> registers)

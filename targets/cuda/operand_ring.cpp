@@ -25,7 +25,11 @@ OperandRing::OperandRing(BlockKernel& kernel, const ProductSchedule& schedule, c
 const TilePart& OperandRing::turnTo(Val number, Val earlierTiles) {
   const Shape& shape = ir::shapeOf(op_);
   const Shape grid = tileGridOf(shape, schedule_);
-  const Coordinates at = ir::delinearize(kernel_.bind(number, ir::product(grid)), grid);
+  const auto inOrder = [&](Shape axes) {
+    if (schedule_.sharesColumns) std::swap(axes[1], axes[2]);
+    return axes;
+  };
+  const Coordinates at = inOrder(ir::delinearize(kernel_.bind(number, ir::product(grid)), inOrder(grid)));
   const auto word = [&](const Expr& e) { return convert(kernel_.value(e), start_.type()); };
   const Expr each = ceilDiv(steps_, schedule_.split);
   part_ = {.batch = kernel_.bind(kernel_.value(at[0]), grid[0]),

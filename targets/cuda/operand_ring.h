@@ -7,7 +7,7 @@
 
 namespace planish::cuda {
 
-// Batch, rows, columns, and ranks in a cluster. Blocks that run together share rows of the left side.
+// Batch, rows, columns, and ranks in a cluster.
 ir::Shape tileGridOf(const ir::Shape& result, const gpu::ProductSchedule& schedule);
 
 // A block's part of a contraction.

@@ -322,7 +322,7 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
   // Rows come one by one as tokens do, or many at a time as the pixels of images do.
   const Expr allRows = shape[0] * shape[1];
   const int64_t least = allRows.estimate(1) >= 32 ? allRows.estimate(1) : kTypicalSize;
-  const std::array samples{least, 2 * least, 4 * least, 8 * least, 16 * least, 64 * least};
+  const std::array samples{least, 2 * least, 4 * least, 6 * least, 8 * least, 16 * least, 64 * least};
   return planVariants(allRows, samples, [&](int64_t rows) {
     const ProductSchedule schedule =
         scheduleProduct(productSizesOf(fusion, rows), *arithmeticOf(op), hardware, fusion.scheduleRank());

@@ -141,6 +141,7 @@ void layOutOperands(ir::Graph& graph, const Hardware& hardware) {
     else
       layOut(graph, mlir::cast<ir::AttentionOp>(op), hardware);
   }
+  shareTiedWeights(graph);
 }
 
 Chunk chunkAt(BlockKernel& kernel, mlir::Value operand, const Coordinates& at, Val isInRange) {

@@ -33,6 +33,9 @@ inline constexpr int kPackedColumns = 8;
 // Also marks what has one row.
 void layOutOperands(ir::Graph& graph, const Hardware& hardware);
 
+// Lets a gather read its table from the packed weights of a product, if those are the same numbers.
+void shareTiedWeights(ir::Graph& graph);
+
 // The chunk of `operand` that starts at `at`. It is all zeros, and must not be read, unless `exists`.
 struct Chunk {
   Pointer address;

@@ -32,6 +32,7 @@ class Scheduler {
 
   // Every way to run `tile` that fits.
   void addCandidates(ProductSchedule tile, std::vector<ProductSchedule>& candidates) const {
+    tile.sharesColumns = sizes_.columns > sizes_.rows && tiles(tile) > hardware_.multiprocessors;
     const auto add = [&](ProductSchedule schedule) {
       if (fitsRegisters(schedule) && fitRing(schedule)) candidates.push_back(schedule);
     };
@@ -47,10 +48,9 @@ class Scheduler {
         tile.residency = {blocks, isOneWave};
         add(tile);
         ProductSchedule other = tile;
-        if (isOneWave)
-          other.heldSteps = canHoldWeights(tile) ? ownSteps(tile) : 0;
-        else
-          other.isPersistent = canPersist(tile);
+        other.isPersistent = canPersist(tile);
+        other.residency.isOneWave &= !other.isPersistent;
+        if (other.residency.isOneWave && canHoldWeights(tile)) other.heldSteps = ownSteps(tile);
         if (other.heldSteps > 0 || other.isPersistent) add(other);
       }
     }
@@ -69,22 +69,25 @@ class Scheduler {
       return steps * schedule.rows * kRowCycles +
              std::max(steps - earlySteps, 0.0) * schedule.columns * kColumnCycles;
     };
-    const double refilling =
-        schedule.stages < steps ? 460 + (steps - schedule.stages) * 300 / (schedule.stages - 1) : 0;
+    const double refilling = schedule.stages < steps
+                                 ? 460 + (steps - schedule.stages) * 240 / std::max(schedule.stages - 2, 1)
+                                 : 0;
     const double finishing =
         0.25 * schedule.finishedRows() * schedule.columns +
         (schedule.split > 1 ? 330 + 0.11 * (schedule.split - 1) * schedule.partBytes() : 0);
     const double crowding =
         6.0 * std::min<int64_t>(tiles(schedule) * schedule.split, hardware_.multiprocessors);
+    // In a long run, each step's operands are written to shared memory once and read by every group of warps.
+    const double passing = schedule.usesGroupProducts
+                               ? 0.92 * (2 * schedule.rows + (1 + schedule.rows / 64.0) * schedule.columns)
+                               : 0;
+    const double working = std::max(steps * std::max(multiplying(schedule), passing), loading(0));
     if (schedule.isPersistent)
-      return turns(schedule) *
-                 (std::max(steps * multiplying(schedule), loading(0)) + 0.6 * finishing / blocks + 300) +
-             4 * kStartLatency + crowding;
+      return turns(schedule) * (working + 0.6 * finishing / blocks + 300) + 4 * kStartLatency + crowding;
     if (!schedule.residency.isOneWave) {
       // One block's waits are another's turn to work.
       const double waiting = (refilling + finishing + 2 * kStartLatency) / (blocks > 1 ? 2.5 : 1);
-      return turns(schedule) * (std::max(steps * multiplying(schedule), loading(0)) + waiting) +
-             3 * kStartLatency + crowding;
+      return turns(schedule) * (working + waiting) + 3 * kStartLatency + crowding;
     }
     // A kernel that fits beside its predecessor has its first weights before it starts.
     const bool startsEarly = blocks > 1;
@@ -112,9 +115,12 @@ class Scheduler {
            ownSteps(tile) <= kMostHeldSteps;
   }
 
+  // The largest tiles finish sooner so, even if a block has only one.
   bool canPersist(const ProductSchedule& tile) const {
     return tile.usesGroupProducts && !tile.splitsInShared && tile.split == 1 &&
-           tile.columns % ProductSchedule::kStripColumns == 0 && turns(tile) > tile.residency.blocks;
+           tile.columns % ProductSchedule::kStripColumns == 0 &&
+           (turns(tile) > tile.residency.blocks ||
+            (tile.residency.blocks == 1 && tile.rows * tile.columns >= 128 * 192));
   }
 
   int64_t tiles(const ProductSchedule& schedule) const {

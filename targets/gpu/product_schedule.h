@@ -42,6 +42,8 @@ struct ProductSchedule {
   int heldSteps = 0;
   // Whether the GPU is filled with blocks just once, which then take one tile after another.
   bool isPersistent = false;
+  // Blocks that run together share the larger operand, so that it is read from memory only once.
+  bool sharesColumns = false;
 
   Residency residency;
 

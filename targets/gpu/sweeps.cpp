@@ -262,6 +262,7 @@ Plan planMap(const Fusion& fusion, int threads) {
 Plan planSweep(const Fusion& fusion, const Hardware& hardware) {
   if (!fusion.hero()) return planMap(fusion, kUsualThreads);
   if (ir::worksOnLines(fusion.hero())) return planLines(fusion, hardware);
+  if (std::optional<Plan> plan = planWindows(fusion, hardware)) return *plan;
   return Reduction(fusion, hardware).plan();
 }
 

@@ -11,6 +11,9 @@ Plan planSweep(const Fusion& fusion, const Hardware& hardware);
 // For a fusion without a hero.
 Plan planMap(const Fusion& fusion, int threads);
 
+// Nothing unless it reduces over windows that overlap, and has enough results to keep the GPU busy.
+std::optional<Plan> planWindows(const Fusion& fusion, const Hardware& hardware);
+
 // For a scan, a sort or a scatter.
 Plan planLines(const Fusion& fusion, const Hardware& hardware);
 

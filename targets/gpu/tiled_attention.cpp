@@ -26,9 +26,10 @@ struct Schedule {
   DType operands;
   // Whether the weights are two numbers each, since only a precision that the user lowered may round them.
   bool splitsWeights;
+  int mostParts;
 
   // The threads for each query.
-  int parts() const { return std::min({keys, width, 32}) / kRun; }
+  int parts() const { return std::min({keys / kRun, width / kRun, mostParts}); }
   int threads() const { return queries * parts(); }
 
   SharedTile query() const { return {0, queries, depth, operands}; }
@@ -49,25 +50,36 @@ struct Schedule {
   int sharedBytes() const { return statistics().endChunk() * kChunkBytes; }
 };
 
-std::optional<Schedule> scheduleFor(ir::AttentionOp op, const Hardware& hardware, const Unit& unit) {
+std::optional<Schedule> scheduleFor(ir::AttentionOp op, const Hardware& hardware, const Unit& unit,
+                                    int rank = 0) {
   const int64_t depth = ir::shapeOf(op.getKey())[3].asConstant().value_or(INT32_MAX);
   const int64_t width = ir::shapeOf(op)[3].asConstant().value_or(INT32_MAX);
   if (std::max(depth, width) > kWidestHead) return std::nullopt;
   const bool hasFewQueries = ir::provablyAtMost(ir::shapeOf(op)[2], 16);
-  for (const auto [queries, keys] : {std::pair{64, 64}, {32, 64}, {32, 32}, {16, 64}, {16, 32}, {16, 16}}) {
+  std::optional<Schedule> chosen;
+  // Queries, keys, and threads for each query.
+  std::vector<std::array<int, 3>> shapes{{32, 64, 2}, {64, 64, 4}, {32, 64, 4}, {32, 32, 4},
+                                         {16, 64, 4}, {16, 32, 4}, {16, 16, 4}};
+  const Shape& result = ir::shapeOf(op);
+  if (ir::provablyAtMost(result[0] * result[1] * result[2], 32 * hardware.multiprocessors))
+    shapes.insert(shapes.begin(), {{16, 128, 8}, {16, 64, 4}});
+  else if (unit.threads == 1)
+    shapes.erase(shapes.begin());
+  for (const auto [queries, keys, parts] : shapes) {
     if (keys > 16 && ir::provablyAtMost(ir::shapeOf(op.getKey())[2], keys / 2)) continue;
     const Schedule schedule{queries,
                             keys,
                             static_cast<int>(llvm::alignTo(depth, std::max(unit.depth, kRun))),
                             std::max<int>(std::bit_ceil<uint64_t>(width), 16),
                             unit.operands,
-                            isHalf(unit.operands) && isHalf(ir::dtypeOf(op))};
+                            isHalf(unit.operands) && isHalf(ir::dtypeOf(op)),
+                            parts};
     if (schedule.sharedBytes() <= hardware.sharedBytes && schedule.threads() <= hardware.mostThreads &&
         schedule.threads() % unit.threads == 0 && schedule.threads() >= hardware.warp &&
-        (queries == 16 || !hasFewQueries))
-      return schedule;
+        (queries == 16 || !hasFewQueries) && rank-- >= 0)
+      chosen = schedule;
   }
-  return std::nullopt;
+  return chosen;
 }
 
 Shape gridOf(const Shape& result, const Schedule& schedule) {
@@ -227,9 +239,9 @@ bool fitsTiles(ir::AttentionOp attention, const Hardware& hardware, const Unit& 
 
 Plan planTiledAttention(const Fusion& fusion, const Hardware& hardware, const Unit& unit) {
   auto op = mlir::cast<ir::AttentionOp>(fusion.hero());
-  const Schedule schedule = *scheduleFor(op, hardware, unit);
-  return {.description = llvm::formatv("attention, {0} queries by {1} keys in {2}", schedule.queries,
-                                       schedule.keys, unit.name),
+  const Schedule schedule = *scheduleFor(op, hardware, unit, fusion.scheduleRank());
+  return {.description = llvm::formatv("attention, {0} queries by {1} keys in {2}, {3} threads",
+                                       schedule.queries, schedule.keys, unit.name, schedule.threads()),
           .blocks = ir::product(gridOf(ir::shapeOf(op), schedule)),
           .threads = schedule.threads(),
           .emit = [=](BlockKernel& kernel) { AttentionEmitter(kernel, schedule, unit).emit(); },

@@ -40,16 +40,12 @@ struct Schedule : Tiling {
 
 std::vector<Tiling> tilingsFor(const Unit& unit) {
   if (unit.threads == 1)
-    return {{4, 32, 32, 8, 128, 2},  {16, 32, 32, 8, 128},      {16, 32, 32, 8, 128, 3},
-            {32, 32, 64, 4, 64},     {32, 32, 64, 4, 64, 4, 2}, {32, 64, 64, 4, 64, 2},
-            {32, 32, 32, 8, 128, 2}, {64, 64, 256, 1, 32},      {64, 64, 64, 4, 32, 2, 2},
-            {128, 64, 256, 1, 16},   {128, 128, 256, 1, 16},    {128, 128, 256, 1, 16, 1, 2}};
-  std::vector<Tiling> tilings{{1, 2, 1, 8, 16, 3},   {2, 2, 1, 4, 8},       {2, 2, 1, 8, 8, 4, 2},
-                              {2, 2, 1, 16, 16, 3},  {2, 4, 2, 8, 8, 3},    {4, 4, 4, 4, 8, 3},
-                              {4, 4, 4, 2, 4, 4, 2}, {4, 4, 4, 1, 4},       {2, 4, 2, 4, 4, 4, 2},
-                              {8, 4, 4, 1, 4},       {8, 8, 8, 1, 2, 1, 2}, {8, 8, 4, 1, 2, 1, 2},
-                              {8, 8, 4, 1, 4},       {8, 8, 8, 1, 4},       {8, 16, 8, 1, 2},
-                              {8, 16, 8, 1, 2, 2},   {8, 8, 8, 1, 2, 2, 2}, {8, 8, 4, 1, 2, 2, 2}};
+    return {{4, 32, 32, 8, 128, 2}, {16, 32, 32, 8, 128},      {32, 32, 32, 8, 128, 2},
+            {32, 32, 64, 4, 64},    {64, 64, 64, 4, 32, 2, 2}, {64, 64, 256, 1, 32},
+            {128, 64, 256, 1, 16},  {128, 128, 256, 1, 16},    {128, 128, 256, 1, 16, 1, 2}};
+  std::vector<Tiling> tilings{{1, 2, 1, 8, 16, 3},   {2, 2, 1, 8, 8, 4, 2}, {2, 2, 1, 16, 16, 3},
+                              {4, 4, 4, 2, 4, 4, 2}, {4, 4, 4, 1, 4},       {8, 4, 4, 1, 4},
+                              {8, 8, 8, 1, 4},       {8, 8, 4, 1, 4},       {8, 16, 8, 1, 2, 2}};
   for (Tiling& t : tilings)
     t = {t.rows * unit.rows,
          t.columns * unit.columns,
@@ -89,7 +85,11 @@ Schedule scheduleFor(const ProductSizes& sizes, const Hardware& hardware, const 
   const int fetching = unit.threads == 1 ? 24 : 128;
   const auto cost = [&](const Schedule& s) {
     const int64_t tiles = sizes.batch * divideUp(sizes.rows, s.rows) * divideUp(sizes.columns, s.columns);
-    return divideUp(tiles, hardware.multiprocessors) * (s.rows * s.columns + fetching * (s.rows + s.columns));
+    const int64_t turns = divideUp(tiles, hardware.multiprocessors);
+    // Shallow steps spend more of their time at barriers. Teams help only a block that has nothing beside it.
+    const double waiting =
+        (1 + (unit.threads == 1 ? 2.0 : 24.0) / std::min(s.depth, 64)) * (turns > 2 && s.teams > 1 ? 1.2 : 1);
+    return waiting * static_cast<double>(turns * (s.rows * s.columns + fetching * (s.rows + s.columns)));
   };
   std::vector<Schedule> candidates;
   for (const Tiling& tiling : tilingsFor(unit))

@@ -27,7 +27,8 @@ class MatrixMultiplier final : public Multiplier {
   Vals add(const Vals& sums, const SharedTile& left, const SharedTile& right, Right order, Val firstChunk,
            int count) const override {
     const int width = left.chunkColumns();
-    return kernel_.forRange(0, kernel_.i32(count), shape_.depth / width, sums, [&](Val step, Vals next) {
+    Vals next = sums;
+    for (int step = 0; step < count; step += shape_.depth / width) {
       const Val chunk = firstChunk + step;
       Vals rows;
       for (int i = 0; i < deal_.rowsEach; ++i) rows.push_back(load(Use::left, left, rowOf(i), chunk, false));
@@ -40,8 +41,8 @@ class MatrixMultiplier final : public Multiplier {
           sum = kernel_.call(calls::kMultiplyMatrices, sum.type(), {rows[i], columns, sum});
         }
       }
-      return next;
-    });
+    }
+    return next;
   }
 
   void stage(const Vals& sums, Val firstRow, int count, const SharedTile& to, Val at) const override {

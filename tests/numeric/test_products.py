@@ -307,3 +307,19 @@ def test_masks_that_hide_whole_tiles(device, hidden, precision, tolerance):
     (expected,) = onnx_runtime(model)(feeds)
     errors = np.linalg.norm(actual - expected, axis=3) / np.linalg.norm(expected, axis=3)
     assert errors.max() <= tolerance
+
+
+@pytest.mark.parametrize("rows", [1, 5, 200])
+def test_infinities_keep_their_signs(device, rows):
+    a, b = np.round(random(rows, 72) * 2), np.round(random(72, 40) * 2)
+    a[0, 3], b[3, 7], b[60, 9], b[11] = np.inf, np.inf, -np.inf, random(40)
+    a[-1, 11] = -np.inf
+    with np.errstate(invalid="ignore"):
+        expected = (a[:, :, None] * b).sum(1)
+    assert_agree(device.run(lambda op, x: op.MatMul(x, b), a), expected)
+    assert_agree(device.run(lambda op, x, y: op.MatMul(x, y), a, b), expected)
+
+
+def test_small_whole_numbers_multiply_exactly(device):
+    a, b = (random(*shape, dtype="int32").astype(np.float32) for shape in [(150, 300), (300, 70)])
+    np.testing.assert_array_equal(device.run(lambda op, x: op.MatMul(x, b), a), a @ b)

@@ -150,6 +150,23 @@ SWEEPS = {
         "a = Constant<value_ints = [0]>() y = ReduceSum(x, a)", {"x": ("n", 36)}, sizes=each("n", 1, 999)
     ),
     "pool": Case(f"y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], {PADDED}>(x)", {"x": (2, 8, 13, 16)}),
+    "large_pool": Case(
+        f"c = Conv(x, w) y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], {PADDED}>(c)",
+        {"x": (2, 8, 99, 101)},
+        {"w": (64, 8, 1, 1)},
+    ),
+    "large_depthwise": Case(
+        "c = Conv(x, w) y = Conv<group = 96, pads = [3, 3, 3, 3]>(c, d, b)",
+        {"x": ("n", 8, 29, 31)},
+        {"w": (96, 8, 1, 1), "d": (96, 1, 7, 7), "b": (96,)},
+        each("n", 1, 9),
+    ),
+    "tied": Case(
+        "i = ArgMax<axis = 1, keepdims = 0>(x) e = Gather(w, i) t = Transpose(w) y = MatMul(e, t)",
+        {"x": ("n", 5000)},
+        {"w": (5000, 216)},
+        each("n", 1, 9),
+    ),
     "depthwise": convolution((2, 24, 10, 7), (24, 1, 3, 3), f"group = 24, {PADDED}"),
 }
 

@@ -103,3 +103,14 @@ def test_blocks_that_move_registers_start_with_all_of_them(tmp_path, case):
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     used = dict(re.findall(r"entry function '(\w+)'.*?Used (\d+) registers", report, re.DOTALL))
     assert {used[name] for name in moving} == {"168"}
+
+
+@pytest.mark.parametrize(("last", "copies"), [(0, 1), (1, 2)])
+def test_tied_weights_are_stored_once(tmp_path, last, copies):
+    table = np.random.default_rng(0).standard_normal((4100, 256), np.float32)
+    transposed = table.T.copy()
+    transposed[-1, -1] += last
+    text = "tied (int64[n] i) => (float[] y) { e = Gather(table, i) y = MatMul(e, transposed) }"
+    model = write_model(tmp_path / "model.onnx", text, table=table, transposed=transposed)
+    planish.compile_to_file(model, tmp_path / "model.pln", targets="cuda:sm_80")
+    assert (tmp_path / "model.pln").stat().st_size // table.nbytes == copies

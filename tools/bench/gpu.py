@@ -39,13 +39,9 @@ class Preparation:
         for case in chosen:
             self.program(case, is_dynamic=False)
             self.program(case, options.dynamic)
-        wait(
-            [
-                *self.references.values(),
-                *self.programs.values(),
-                *(peer.prepared for peer in self.peers.values()),
-            ]
-        )
+        wait(self.references.values())
+        wait(self.programs.values())
+        wait([peer.prepared for peer in self.peers.values()])
 
     def after(self, earlier: Future[None] | None, work: Callable[[], Any]) -> Future[Any]:
         def in_turn() -> Any:

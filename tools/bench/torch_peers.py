@@ -30,7 +30,7 @@ def event_seconds(action: Callable[[], object], runs: int) -> list[float]:
 class Replay:
     """One call, which on a GPU is captured as a graph."""
 
-    def __init__(self, call: Callable[[], torch.Tensor]) -> None:
+    def __init__(self, call: Callable[[], torch.Tensor], forgets_peak: bool) -> None:
         # A graph does not own the weights and the inputs that it reads, so the call has to outlive it.
         self.call, start = call, time.perf_counter()
         self.output = call()
@@ -41,7 +41,8 @@ class Replay:
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             call()  # The libraries set up their workspaces on each stream's first use.
-        torch.cuda.reset_peak_memory_stats()
+        if forgets_peak:
+            torch.cuda.reset_peak_memory_stats()
         self.graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(self.graph, stream=stream):
             self.output = call()
@@ -89,7 +90,8 @@ class TorchPeer:
             function = (
                 model if name == "eager" else torch.compile(model, options={"freezing": not case.is_decoder})
             )
-            self.replays[name] = Replay(partial(function, *inputs))
+            # A decoder's prompt counts, as it does for planish, but not cuDNN's search for algorithms.
+            self.replays[name] = Replay(partial(function, *inputs), forgets_peak=not case.is_decoder)
             if self.device.type == "cuda":
                 self.first_peak = self.first_peak or torch.cuda.max_memory_allocated()
         return {name: None if name == "eager" else self.replays[name].first_seconds for name in names}
@@ -98,7 +100,7 @@ class TorchPeer:
         return [self.replays[name].output.float().cpu().numpy()]
 
     def peak_bytes(self) -> int:
-        """Of the first peer's tensors, while it was captured."""
+        """Of the first peer's tensors."""
         return self.first_peak
 
     @torch.no_grad()
