@@ -20,6 +20,13 @@ Val extreme(bool largest, DType dtype, Val a, Val b) {
   return isFloat(dtype) ? select(isNan(b), b, chosen) : chosen;
 }
 
+// Never fused with a product. In x * c - max(x * c) that would round only one side, and the largest element's
+// difference would be far from 0.
+Val plainDifference(Val a, Val b) {
+  const Vals x = Operand::unify({a, b});
+  return a.code().make<mlir::arith::SubFOp>(x[0].mlir(), x[1].mlir());
+}
+
 Val divideIntegers(bool wantsRemainder, DType dtype, Val a, Val b) {
   // Dividing by 0, or the lowest number by -1, would raise a signal.
   const Val byMinusOne = isSignedInteger(dtype) ? equal(b, -1) : equal(b, 0).like(0);
@@ -91,7 +98,7 @@ Val applyScalarOp(ScalarOp function, DType dtype, const Vals& operands) {
   const Val b = operands.back();
   switch (function) {
     case ScalarOp::add: return a + b;
-    case ScalarOp::sub: return a - b;
+    case ScalarOp::sub: return isFloat(dtype) ? plainDifference(a, b) : a - b;
     case ScalarOp::mul: return a * b;
     case ScalarOp::div:
       return isFloat(dtype) ? a.code().roundedQuotient(a, b) : divideIntegers(false, dtype, a, b);

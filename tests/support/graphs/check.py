@@ -12,7 +12,10 @@ def judge(subject, case, guards=""):
     if isinstance(results, str):
         return results
     with warnings.catch_warnings(action="ignore"):
-        problems = (mismatch(case, *run) for run in zip(case.runs, results, strict=True))
+        problems = (
+            mismatch(case, *run, subject.device.startswith("cuda"))
+            for run in zip(case.runs, results, strict=True)
+        )
         return next((f"wrong: {problem}" for problem in problems if problem), None)
 
 

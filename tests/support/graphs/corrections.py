@@ -93,6 +93,7 @@ CORRECTIONS = {
     "GatherElements": gather_elements,
     "Gelu": gelu,
     "GlobalMaxPool": lambda x: [x.max(tuple(range(2, x.ndim)), keepdims=True)],
+    "HardSwish": lambda x: [x * np.clip(x / 6 + 0.5, 0, 1)],
     "LogSoftmax": log_softmax,
     "LpPool": lambda x, p, **window: [pooled(np.sum, np.abs(x) ** p, 0, window) ** (1 / p)],
     "MaxPool": max_pool,

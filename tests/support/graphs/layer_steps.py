@@ -155,6 +155,15 @@ def norm(g, x):
     return g.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon)
 
 
+def group_norm(g, x):
+    """As exporters write it."""
+    require(x.rank > 2 and is_float(x.dtype) and x.dtype != "float64" and x.always(np.size))
+    groups = g.pick(*(n for n in range(1, 9) if x.fixed(1) % n == 0))
+    scale, bias = (g.constant(np.full(groups, g.pick(n, n, 2)), x.dtype) for n in (1, 0))
+    y = g.InstanceNormalization(g.Reshape(x, [0, groups, -1]), scale, bias, epsilon=0.125)
+    return g.Reshape(y, g.Shape(x))
+
+
 class Nearly:
     """Gives what a pattern needs, but now and then something else."""
 
@@ -211,11 +220,12 @@ def spelled_attention(g, x):
     v = g.operand([*batch, keys, g.pick(x.shape[-1], x.shape[-1], g.size(64))], x.dtype)
     scores = g.MatMul(g.Mul(x, near.number(0.5)) if g.chance(0.3) else x, swap_last(g, k))
     for _ in range(g.between(0, 3)):
-        hidden = g.constant(g.pick(-np.inf, -1e4), x.dtype)
+        hidden = g.constant(g.pick(-np.inf, -1e4, -1e4 if x.dtype == "float16" else -3e38), x.dtype)
         rows = g.Unsqueeze(positions(g, scores, -2), [1])
         scores = g.pick(
             lambda s, *_: g.pick(g.Mul, g.Div)(s, near.number(g.pick(0.25, 3))),
             lambda s, *_: g.Add(s, g.beside(s)),
+            lambda s, hidden, _: g.Add(s, g.Where(g.beside(s, BOOL), g.constant(0, x.dtype), hidden)),
             lambda s, *_: g.Tanh(s),
             lambda s, hidden, _: g.Where(g.beside(s, BOOL), s, hidden),
             lambda s, hidden, rows: g.Where(g.Less(rows, positions(g, s, -1)), hidden, s),
@@ -298,5 +308,5 @@ STEPS = {
     linear: 7, product: 7, gemm: 3, einsum: 3, convolution: 12, transposed_convolution: 3, pool: 5, resize: 2,
     batch_norm: 1, norm: 3, spelled_norm: 2, spelled_softmax: 1, spelled_gelu: 1, spelled_attention: 4,
     attention: 8, recurrence: 2, matrix_function: 1, quantize: 3, encoded_weights: 2, integer_product: 4,
-    loss: 0.5,
+    loss: 0.5, group_norm: 3,
 }  # fmt: skip

@@ -219,6 +219,20 @@ def softmax(g, x):
     return g.pick(g.Softmax, g.Softmax, g.LogSoftmax)(x, axis=g.pick(-1, g.axis(x)))
 
 
+def huge_scores(g, x):
+    """Where the largest element is found and then subtracted, both must see the same rounding."""
+    require(is_float(x.dtype) and x.dtype != "float16" and x.always(lambda x: ~(abs(x) > 1e6)))
+    y = g.Mul(x, g.constant(g.pick(1e3, 1e12, -1e25), x.dtype))
+    y = g.Add(y, g.beside(y)) if g.chance(0.3) else y
+    axis = g.axis(y)
+    return g.pick(
+        lambda: g.Softmax(y, axis=axis),
+        lambda: g.Exp(g.LogSoftmax(y, axis=axis)),
+        lambda: g.ArgMax(y, axis=axis),
+        lambda: g.Cast(g.Equal(y, g.ReduceMax(y, [axis])), to=1),
+    )()
+
+
 def extremes(g, x):
     axis = g.axis(x)
     if g.chance():
@@ -299,5 +313,5 @@ STEPS = {
     unary: 8, activation: 2, clip: 1, arithmetic: 12, division: 3, rare_arithmetic: 2, comparison: 1,
     where: 3, cast: 4, transpose: 7, reshape: 7, change_rank: 3, slices: 6, split: 3, pad: 4, concat: 4,
     repeat: 3, rearrange: 2, gather: 4, look_up: 3, scatter: 3, reduce: 7, running_sum: 1, softmax: 3,
-    extremes: 3, sized_by_data: 2, computed_size: 6, sequence: 1,
+    extremes: 3, huge_scores: 2, sized_by_data: 2, computed_size: 6, sequence: 1,
 }  # fmt: skip

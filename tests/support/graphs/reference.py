@@ -29,9 +29,25 @@ EXACT = set(
     ThresholdedRelu Tile TopK Transpose Trilu Unique Unsqueeze Where""".split()  # noqa: SIM905
 )
 # These are exact where the result fits the type.
-ROUNDED_ONCE = {"Add", "Sub", "Mul"}
+ROUNDED_ONCE = {"Add", "Sub", "Mul", "Div"}
 # Their errors follow the size of the whole result, or 1, and not that of each element.
-ABSOLUTE = {"Attention", "Conv", "DFT", "Det", "GRU", "Gelu", "GridSample", "LSTM", "RNN", "Resize"}
+ABSOLUTE = {
+    "Attention",
+    "Conv",
+    "DFT",
+    "Det",
+    "GRU",
+    "Gelu",
+    "GridSample",
+    "LSTM",
+    "LogSoftmax",
+    "RNN",
+    "Resize",
+}
+
+
+# CUDA splits their float32 operands in two, which turns an infinity into NaN.
+PRODUCTS = {"Conv", "Einsum", "Gemm", "MatMul"}
 
 
 class Undefined(Exception):
@@ -61,8 +77,8 @@ def function_of(serialized):
 class Evaluation:
     """With a generator of random numbers, it makes rounding errors of its own."""
 
-    def __init__(self, dtypes, values, rng=None):
-        self.dtypes, self.values, self.rng = dtypes, values, rng
+    def __init__(self, dtypes, values, rng=None, splits=False):
+        self.dtypes, self.values, self.rng, self.splits = dtypes, values, rng, splits
 
     def run(self, nodes):
         for node in nodes:
@@ -117,6 +133,8 @@ class Evaluation:
         noisy = y * (1 + self.noise(y, name))
         if operator in ABSOLUTE:
             noisy = noisy + self.noise(y, name) * np.abs(y[np.isfinite(y)]).max(initial=1)
+        if operator in PRODUCTS and self.splits and dtype == "float32" and self.rng.random() < 0.5:
+            noisy = np.where(np.isinf(noisy), np.nan, noisy)
         if operator in ROUNDED_ONCE:
             noisy = np.where(widened(y.astype("float32").astype(dtype)) == y, y, noisy)
         # A kernel keeps half precision as float32, and may flush what is about to underflow.
@@ -126,16 +144,16 @@ class Evaluation:
         return widened(np.asarray(noisy).astype(kept))
 
 
-def evaluate(case, feeds, rng=None):
+def evaluate(case, feeds, rng=None, splits=False):
     values = {name: widened(x) for name, x in (case.constants | feeds).items()}
-    return Evaluation(case.dtypes, values, rng).run(case.nodes)
+    return Evaluation(case.dtypes, values, rng, splits).run(case.nodes)
 
 
 def differs(a, b):
     return (a != b) & ((a == a) | (b == b))
 
 
-def mismatch(case, feeds, outputs):
+def mismatch(case, feeds, outputs, splits=False):
     """Describes the first output that rounding cannot explain, if there is one."""
     expected = evaluate(case, feeds)
     for name, y in outputs.items():
@@ -148,7 +166,7 @@ def mismatch(case, feeds, outputs):
         wrong = {name: places for name, places in wrong.items() if places.any()}
         if not wrong:
             return None
-        noisy = evaluate(case, feeds, rng)
+        noisy = evaluate(case, feeds, rng, splits)
         for name in wrong:
             y, exact, other = actual[name], expected[name], noisy[name]
             excused = differs(other, exact)

@@ -22,7 +22,7 @@ def serve(connection, device, options):
 
 class Subject:
     def __init__(self, device, patience=300, **options):
-        self.arguments, self.patience, self.process = (device, options), patience, None
+        self.device, self.options, self.patience, self.process = device, options, patience, None
 
     def __enter__(self):
         return self
@@ -38,7 +38,9 @@ class Subject:
         if not self.process:
             context = multiprocessing.get_context("spawn")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=serve, args=(theirs, *self.arguments), daemon=True)
+            self.process = context.Process(
+                target=serve, args=(theirs, self.device, self.options), daemon=True
+            )
             self.process.start()
             theirs.close()
         self.connection.send((case.model().SerializeToString(), case.runs, environment))
