@@ -1,5 +1,7 @@
 #include "compiler/onnx/node.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include "compiler/onnx/dependencies.h"
 
 namespace planish::importer {

@@ -1,4 +1,6 @@
 // Reads an artifact's description behind a right checksum, and works out its sizes. Its code never runs.
+#include <algorithm>
+
 #include "fuzzing.h"
 #include "planish/inspect.h"
 #include "runtime/artifact_layout.h"

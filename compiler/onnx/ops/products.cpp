@@ -1,4 +1,6 @@
 // Matrix products and Einsum.
+#include <llvm/ADT/StringExtras.h>
+
 #include <cmath>
 
 #include "compiler/onnx/operators.h"
