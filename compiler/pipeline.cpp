@@ -89,7 +89,7 @@ Lowered lower(std::vector<ir::Block> given, const codegen::Target& target, Preci
     passes::lowerConvolutions(graph);
     if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
     const bool isCpu = target.requirements().device == DeviceKind::cpu;
-    isCpu ? passes::balanceLongWork(graph) : passes::splitLongScatters(graph);
+    isCpu ? passes::balanceLongWork(graph) : passes::spreadOverBlocks(graph);
     passes::simplify(graph);
   });
   if (mode.fuses && target.hasFormForOneToken()) addFormsForOneToken(lowered);

@@ -127,6 +127,22 @@ Value asSumOfProducts(ir::Graph& graph, ir::ContractionOp op, const Constness& i
   return cast(reduce(ir::Reduction::sum, terms, {3}), a.dtype());
 }
 
+// A small result of very long rows, as a first layer's gradient is, has too few tiles for a GPU.
+Value inBatchOfParts(ir::Graph& graph, ir::ContractionOp op, const Constness& isConstant) {
+  constexpr int64_t kMostResults = 1 << 12;
+  constexpr int64_t kLeastDepth = 1 << 14;
+  constexpr int64_t kParts = 16;
+  const Value a = graph(op.getLhs());
+  const Value b = graph(op.getRhs());
+  const int64_t depth = a.size(2).asConstant().value_or(0);
+  if (depth < kLeastDepth || depth % kParts != 0 || a.size(0) != 1 || a.dtype() != DType::f32 ||
+      expected(graph, ir::typeOf(op).elements()) > kMostResults || isConstant.isStatic(b.mlir()))
+    return {};
+  const Value parts = contraction(moveAxis(reshape(a, {a.size(1), kParts, depth / kParts}), 1, 0),
+                                  reshape(b, {kParts, depth / kParts, b.size(2)}));
+  return reduce(ir::Reduction::sum, parts, {0}, true);
+}
+
 template <class Op>
 bool rewriteAll(ir::Graph& graph, llvm::function_ref<Value(Op)> rewrite) {
   bool hasChanged = false;
@@ -143,9 +159,18 @@ bool rewriteAll(ir::Graph& graph, llvm::function_ref<Value(Op)> rewrite) {
 
 }  // namespace
 
-void splitLongScatters(ir::Graph& graph) {
+void spreadOverBlocks(ir::Graph& graph) {
   constexpr int64_t kPartsThatFillAGpu = 1 << 14;
+  constexpr int64_t kMostTermsForABlock = 1 << 18;
+  const Constness isConstant(graph);
+  rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return inBatchOfParts(graph, op, isConstant); });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op, kPartsThatFillAGpu); });
+  rewriteAll<ir::ReduceOp>(graph, [&](ir::ReduceOp op) {
+    const int64_t results = expected(graph, ir::typeOf(op).elements());
+    const bool isLong =
+        expected(graph, ir::typeOf(op.getSource()).elements()) > results * kMostTermsForABlock;
+    return results < kFewResults && isLong ? inTwoStages(graph, op) : Value();
+  });
 }
 
 void balanceLongWork(ir::Graph& graph) {

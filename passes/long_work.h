@@ -5,7 +5,8 @@
 
 namespace planish::passes {
 
-// Splits a long scatter that adds into parts, each with a copy of its own to add to, and sums the copies.
-void splitLongScatters(ir::Graph& graph);
+// Splits the scatters, reductions and products that would leave a few blocks all the work, and sums the
+// parts.
+void spreadOverBlocks(ir::Graph& graph);
 
 }  // namespace planish::passes

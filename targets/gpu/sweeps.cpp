@@ -14,6 +14,21 @@ constexpr int kUsualThreads = 128;
 // A thread with no more steps than this keeps all that it loads in registers.
 constexpr int64_t kMostUnrolled = 9;
 
+// Arithmetic then hides the loads anyway, and each copy of it would take long to compile.
+bool isHeavy(const Fusion& fusion) {
+  using enum ir::ScalarOp;
+  constexpr int kMostFunctions = 7;
+  const auto isFunction = [](ir::MapOp map) {
+    return llvm::is_contained(
+        {pow, exp, expm1, log, log1p, sin, cos, atan, tanh, erf, sigmoid, gelu, geluTanh}, map.getFunction());
+  };
+  return llvm::count_if(fusion.body().getOps<ir::MapOp>(), isFunction) > kMostFunctions;
+}
+
+int lanesFor(const Fusion& fusion, const Expr& extent, DType storage) {
+  return isHeavy(fusion) ? 1 : lanesDividing(extent, storage);
+}
+
 void emitMap(BlockKernel& kernel, const Expr& vectors, int width, int threads) {
   const mlir::Value result = kernel.fusion().result();
   const ir::TensorType type = ir::typeOf(result);
@@ -132,11 +147,11 @@ class Reduction {
     const int64_t enoughThreads = hardware.multiprocessors * 512;
     isAlong_ = outputs == 1 ? !inner_.empty() : isAlong_ && terms > kMostUnrolled;
     if (isAlong_) {
-      innerLanes_ = lanesDividing(inner_.back(), storage);
+      innerLanes_ = lanesFor(fusion_, inner_.back(), storage);
     } else {
       const auto innermost =
           llvm::find_if(llvm::reverse(order_), [&](int axis) { return outer_[axis] != 1; });
-      if (innermost != order_.rend()) outerLanes_ = lanesDividing(outer_[*innermost], storage);
+      if (innermost != order_.rend()) outerLanes_ = lanesFor(fusion_, outer_[*innermost], storage);
     }
 
     const int64_t teams = std::max<int64_t>(outputs / outerLanes_, 1);
@@ -176,7 +191,7 @@ class Reduction {
 
     std::vector<Item> items;
     const int64_t count = innerVectors().asConstant().value_or(INT32_MAX);
-    const bool isUnrolled = count <= kMostUnrolled * team_.size;
+    const bool isUnrolled = count <= (isHeavy(fusion_) ? 1 : kMostUnrolled) * team_.size;
     for (int64_t first = 0; isUnrolled && first < count; first += team_.size) {
       if (first + team_.size <= count)
         items.push_back(itemAt(kernel.bind(member, team_.size) + first));
@@ -251,7 +266,7 @@ class Reduction {
 
 Plan planMap(const Fusion& fusion, int threads) {
   const ir::TensorType type = ir::typeOf(fusion.result());
-  const int width = lanesDividing(type.storedElements(), type.storage());
+  const int width = lanesFor(fusion, type.storedElements(), type.storage());
   const Expr vectors = floorDiv(type.storedElements(), width);
   return {.description = llvm::formatv("map, {0} lanes", width),
           .blocks = ceilDiv(vectors, threads),

@@ -61,6 +61,17 @@ def test_many_updates_of_few_places(device, mode, updates):
     assert_same(pl.jit(f, device)(x, places, values), expected)
 
 
+def test_long_sums_and_products_with_few_results(device):
+    """Small integers again. The length of the sums has no useful divisor."""
+    generator = np.random.default_rng(0)
+    x, a, b = (
+        generator.integers(-3, 4, shape).astype(np.float32)
+        for shape in [(2, 300_007), (1 << 14, 3), (1 << 14, 5)]
+    )
+    found = pl.jit(lambda x, a, b: [x.sum(1), x.max(), a.T @ b], device)(x, a, b)
+    assert_same(found, [x.sum(1), x.max(), a.T @ b])
+
+
 def test_outside_a_recording():
     for a in [sparse_matrix(5, 6, "csr"), scipy.sparse.csr_array((5, 6), dtype=np.float32)]:
         b = random(6, 5)

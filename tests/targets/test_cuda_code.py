@@ -114,3 +114,17 @@ def test_tied_weights_are_stored_once(tmp_path, last, copies):
     model = write_model(tmp_path / "model.onnx", text, table=table, transposed=transposed)
     planish.compile_to_file(model, tmp_path / "model.pln", targets="cuda:sm_80")
     assert (tmp_path / "model.pln").stat().st_size // table.nbytes == copies
+
+
+def test_a_long_chain_of_functions_is_not_unrolled(tmp_path):
+    def chain(x, length):
+        for step in range(length):
+            x = planish.tanh(x + step)
+        return x.sum()
+
+    def size(length):
+        recording = planish.jit(lambda x: chain(x, length)).record(np.ones(1000, np.float32))
+        recording.save(tmp_path / "f.pln", targets="cuda:sm_80", shapes={"x": [1000]})
+        return (tmp_path / "f.pln").stat().st_size
+
+    assert size(10) < size(2)

@@ -149,20 +149,16 @@ def _histogram(device: str) -> Contest:
 
 
 def print_adam(device: str) -> None:
-    """An update must move seven arrays: four in and three out."""
+    """The kernel of an update, which must move seven arrays: four in and three out."""
     x = np.ones(2**26, np.float32)
-    (gradient,) = _placed(device, [x])
-    trainer = planish.Trainer(planish.dot, x, planish.Adam(), device)
-    loss, source = planish.jit(planish.dot), import_module("torch").from_numpy(x).to(device)
-    copy, other = source.clone(), planish.tensor(x.copy(), device)
-    step, without, copying = seconds_each(
-        {
-            "step": partial(trainer.step, gradient),
-            "loss": partial(loss, other, gradient),
-            "copy": lambda: copy.copy_(source)[0].item(),
-        }
-    ).values()
-    rate, peak = 7 * x.nbytes / (step - without) / 1e9, 2 * x.nbytes / copying / 1e9
+    trainer = planish.Trainer(lambda w, x: (w * x).sum(), x, planish.Adam(), device)
+    program, arrays = trainer.program(x), [*trainer.state().values(), np.float32(0), x]
+    steps = program.profile({spec.name: array for spec, array in zip(program.inputs, arrays, strict=True)}, 9)
+    rate = 7 * x.nbytes / max(steps, key=lambda step: step["bytes"])["seconds"] / 1e9
+    source = import_module("torch").from_numpy(x).to(device)
+    copy = source.clone()
+    copying = seconds_each({"": lambda: [copy.copy_(source) for _ in range(8)][0][0].item()})[""] / 8
+    peak = 2 * x.nbytes / copying / 1e9
     print(f"Adam alone moves {rate:.0f} GB/s, {rate / peak:.0%} of a copy's {peak:.0f} GB/s.")
 
 
