@@ -43,7 +43,9 @@ Size toSize(nb::handle object) {
 }
 
 DType toDType(nb::handle object) {
-  nb::module_::import_("ml_dtypes");  // It teaches NumPy the names of its types.
+  // NumPy knows some of our names only once ml_dtypes is imported, which is slow.
+  if (std::string given; nb::try_cast(object, given))
+    if (const std::optional<DType> named = dtypeFromName(given)) return *named;
   const auto name = nb::cast<std::string>(nb::module_::import_("numpy").attr("dtype")(object).attr("name"));
   const std::optional<DType> dtype = dtypeFromName(name);
   if (!dtype) fail("the element type ", name, " is not supported");

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,12 @@ _NUMPY_NAMES = {
     "amin": "min",
     "expit": "sigmoid",
 }
+
+
+def _dtype(array: Any) -> np.dtype[Any]:
+    """ml_dtypes is slow to import, so that waits for one of its types."""
+    name = array.dtype_name
+    return np.dtype(name if name in np.sctypeDict else getattr(import_module("ml_dtypes"), name))
 
 
 def _function(name: str) -> Any:
@@ -130,7 +137,7 @@ _MEMBERS = {
     "transpose": _spread(native.transpose),
     "copy": lambda self: self,
     "flatten": _operations.ravel,
-    "dtype": property(lambda self: np.dtype(self.dtype_name)),
+    "dtype": property(_dtype),
     "size": property(lambda self: math.prod(self.shape)),
     "T": property(native.transpose),
     "mT": property(lambda self: native.swapaxes(self, -1, -2)),

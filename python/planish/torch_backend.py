@@ -7,15 +7,31 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.dlpack import to_dlpack
 
-from . import _native, _recording
-from ._aten import OPERATORS, PROMOTING, dtype_of, name_of
+from . import _aten, _native, _recording
+from ._aten import PROMOTING, dtype_of, name_of
 from ._jit import jit
-from ._torch_decompositions import decompositions
+from ._torch_layers import LAYER, attention, encoder_layer
+
+OPERATORS: dict[str, Any] = _aten.OPERATORS | {
+    LAYER: encoder_layer,
+    "_native_multi_head_attention": attention,
+}
+
+
+def _decompositions() -> dict[Any, Any]:
+    """PyTorch's own. That of `lift_fresh` fails for a number that is assigned to CUDA elements."""
+    kept = {*OPERATORS, "lift_fresh"}
+    return {
+        op: rule
+        for op, rule in decomposition_table.items()
+        if isinstance(op, torch._ops.OpOverload) and op.namespace == "aten" and name_of(op) not in kept
+    }
 
 
 def _is_operator(node: Any) -> bool:
@@ -59,6 +75,8 @@ def _record(module: Any, values: dict[Any, Any]) -> list[Any]:
                 dtype = "float32" if is_widened else dtype_of(traced.dtype)
                 args = [x.astype(dtype) if isinstance(x, _recording.Array) else x for x in args]
             settings = {key: x for key, x in kwargs.items() if key not in _IGNORED_SETTINGS}
+            if name_of(node.target) == LAYER:
+                settings["on_cuda"] = traced.is_cuda
             values[node] = _as_traced(OPERATORS[name_of(node.target)](*args, **settings), traced)
     return [
         values[node]
@@ -132,7 +150,7 @@ def backend(module: Any, examples: Sequence[Any], options: dict[str, Any] | None
     compiler = aot_autograd(
         fw_compiler=lambda graph, _: _compile(graph, options or {}),
         bw_compiler=lambda graph, _: make_boxed_func(graph),
-        decompositions=decompositions(),
+        decompositions=_decompositions(),
     )
     # Spelled out, attention looks the same on every device, and is recognised again when it is compiled.
     with sdpa_kernel(SDPBackend.MATH):

@@ -51,6 +51,7 @@ def test_masked_attention_layers(where):
             layer(x, causal),
             layer(x, src_key_padding_mask=causal[1:]),
             layer.self_attn(x, x, x, causal[1:]),
+            layer.self_attn(x, x, x, need_weights=False),
         )
 
     agree(f, [torch.randn(3, 4, 16, device=where)])
