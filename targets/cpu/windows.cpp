@@ -110,7 +110,7 @@ Vals reduceWindows(Task& task, ir::ReduceOp reduce, const Sweep& sweep, const El
                    const std::vector<Coordinates>& results, const Lanes& lanes) {
   const Taps taps(sweep);
   const DType dtype = ir::dtypeOf(reduce);
-  const Vals identities(results.size(), identityOf(task, reduce.getReduction(), dtype).spread(lanes.count));
+  Vals identities(results.size(), identityOf(task, reduce.getReduction(), dtype).spread(lanes.count));
   if (ir::product(sweep.shape) == 0) return identities;
   // A window without a loop starts from its first tap.
   const Vals initial = taps.looped().empty() ? Vals(results.size()) : identities;

@@ -91,7 +91,7 @@ def test_a_module_checks_sizes_and_indices(tmp_path):
 @pytest.mark.parametrize(
     ("node", "output", "targets", "message"),
     [
-        ("Neg(x)", "m.a", "cpu:x86-64", "holds one target, not 5"),
+        ("Neg(x)", "m.a", "cpu:x86-64", "holds one target, not 7"),
         ("Neg(x)", "m.pln", "wasm", "gives a .wasm file"),
         ("Neg(x)", "libmine.a", "cpu", "mine.h': it exists, and planish did not write it"),
         ("Unique(x)", "m.a", "cpu", "sizes that depend on data"),
