@@ -75,13 +75,14 @@ bool runsAcrossResults(mlir::Value x, Coordinates at, size_t kept) {
 }
 
 // Null if it is fine as it is.
-Value inTwoStages(ir::Graph& graph, ir::ReduceOp op) {
+Value inTwoStages(ir::Graph& graph, ir::ReduceOp op, int64_t leastIfDynamic = 0) {
   const Value x = graph(op.getSource());
   const int kept = static_cast<int>(ir::shapeOf(op).size());
   int axis = kept;
   while (axis + 1 < x.rank() && x.size(axis) == 1) ++axis;
   const int64_t results = expected(graph, ir::typeOf(op).elements());
-  const int64_t outer = expected(graph, x.size(axis));
+  const int64_t outer =
+      std::max(expected(graph, x.size(axis)), x.size(axis).isConstant() ? 0 : leastIfDynamic);
   const int64_t inner =
       std::max<int64_t>(expected(graph, product(std::span(x.shape()).subspan(axis + 1))), 1);
   if (results * outer * inner < 8 * kElementsInPart) return {};
@@ -163,13 +164,19 @@ void spreadOverBlocks(ir::Graph& graph) {
   constexpr int64_t kPartsThatFillAGpu = 1 << 14;
   constexpr int64_t kMostTermsForABlock = 1 << 18;
   const Constness isConstant(graph);
-  rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return inBatchOfParts(graph, op, isConstant); });
+  rewriteAll<ir::ContractionOp>(graph, [&](ir::ContractionOp op) {
+    const Shape& right = ir::shapeOf(op.getRhs());
+    return right[1] == 1 || right[2] == 1 ? asSumOfProducts(graph, op, isConstant)
+                                          : inBatchOfParts(graph, op, isConstant);
+  });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op, kPartsThatFillAGpu); });
+  // A needless second launch costs little beside a missing one, so a dynamic size counts as long.
   rewriteAll<ir::ReduceOp>(graph, [&](ir::ReduceOp op) {
-    const int64_t results = expected(graph, ir::typeOf(op).elements());
+    const auto results = ir::typeOf(op).elements().asConstant();
     const bool isLong =
-        expected(graph, ir::typeOf(op.getSource()).elements()) > results * kMostTermsForABlock;
-    return results < kFewResults && isLong ? inTwoStages(graph, op) : Value();
+        results && *results < kFewResults &&
+        !ir::provablyAtMost(ir::typeOf(op.getSource()).elements(), *results * kMostTermsForABlock);
+    return isLong ? inTwoStages(graph, op, kMostTermsForABlock) : Value();
   });
 }
 

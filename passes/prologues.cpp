@@ -41,7 +41,7 @@ class Prologues {
     llvm::SetVector<mlir::Operation*> found;
     const auto visit = [&](mlir::Value value) {
       mlir::Operation* op = value.getDefiningOp();
-      if (!isConstant_.isStatic(value) && !rereadsSource(op) &&
+      if (!isConstant_.isStatic(value) && ir::typeOf(value).elements().isConstant() && !rereadsSource(op) &&
           (ir::isView(op) || mlir::isa<ir::MapOp, ir::ConcatOp>(op)))
         found.insert(op);
     };

@@ -12,6 +12,7 @@ namespace planish::cuda {
 using Result = int;
 using ContextHandle = struct OpaqueContext*;
 using Module = struct OpaqueModule*;
+using Library = struct OpaqueLibrary*;
 using Function = struct OpaqueFunction*;
 using Stream = struct OpaqueStream*;
 using Event = struct OpaqueEvent*;
@@ -110,6 +111,10 @@ struct Api {
   Call<void*, const void*, size_t, Stream> memcpyAsync{library, "cuMemcpyAsync"};
 
   Call<Module*, const void*, unsigned, JitOption*, void**> moduleLoadData{library, "cuModuleLoadDataEx"};
+  Call<Library*, const void*, JitOption*, void**, unsigned, void*, void**, unsigned> libraryLoadData{
+      library, "cuLibraryLoadData"};
+  Call<Module*, Library> libraryGetModule{library, "cuLibraryGetModule"};
+  Call<Library> libraryUnload{library, "cuLibraryUnload"};
   Call<Module> moduleUnload{library, "cuModuleUnload"};
   Call<Function*, Module, const char*> moduleGetFunction{library, "cuModuleGetFunction"};
   Call<Function, FunctionAttribute, int> functionSetAttribute{library, "cuFuncSetAttribute"};

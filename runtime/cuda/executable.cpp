@@ -10,17 +10,28 @@
 namespace planish::cuda {
 namespace {
 
-Gpu::Owned<Module> loadModule(const Gpu& gpu, const format::ModuleT& module) {
-  const Gpu::Scope scope(gpu);
-  const std::string ptx(module.code.begin(), module.code.end());
+// Only a module tells what is wrong with its PTX.
+std::string complaintsAbout(const std::string& ptx) {
   std::array<char, 4096> log{};
   std::array options{JitOption::errorLog, JitOption::errorLogBytes};
   std::array<void*, 2> values{log.data(), std::bit_cast<void*>(log.size() - 1)};
+  if (Module module = nullptr; api().moduleLoadData.unchecked(&module, ptx.c_str(), options.size(),
+                                                              options.data(), values.data()) == 0)
+    api().moduleUnload(module);
+  return log.data();
+}
+
+// The driver compiles libraries side by side, but modules one at a time.
+Executable::Code compile(const Gpu& gpu, const format::ModuleT& module) {
+  const Gpu::Scope scope(gpu);
+  const std::string ptx(module.code.begin(), module.code.end());
   try {
-    return gpu.make(api().moduleUnload, api().moduleLoadData, ptx.c_str(), unsigned{options.size()},
-                    options.data(), values.data());
+    Executable::Code code{gpu.make(api().libraryUnload, api().libraryLoadData, ptx.c_str(), nullptr, nullptr,
+                                   0U, nullptr, nullptr, 0U)};
+    api().libraryGetModule(&code.module, code.library.get());
+    return code;
   } catch (const Error& error) {
-    fail("the NVIDIA driver cannot compile the program's PTX: ", error.what(), "\n", log.data());
+    fail("the NVIDIA driver cannot compile the program's PTX: ", error.what(), "\n", complaintsAbout(ptx));
   }
 }
 
@@ -63,10 +74,10 @@ std::pair<uint64_t, uint64_t> usedWeights(const format::ProgramT& program,
 Executable::Executable(Gpu& gpu, const Artifact& artifact, const format::ExecutableT& description)
     : gpu(gpu), program(artifact.program()), description(description), modules(description.modules.size()) {
   forEachInParallel(modules.size(),
-                    [&](size_t index) { modules[index] = loadModule(gpu, *description.modules[index]); });
+                    [&](size_t index) { modules[index] = compile(gpu, *description.modules[index]); });
   const Gpu::Scope scope(gpu);
   for (const auto& kernel : description.kernels)
-    functions.push_back(prepareFunction(modules[kernel->module_].get(), *kernel));
+    functions.push_back(prepareFunction(modules[kernel->module_].module, *kernel));
 
   const auto [begin, end] = usedWeights(program, description);
   const std::shared_ptr<void> block = gpu.allocate(end - begin);

@@ -16,7 +16,11 @@ struct Executable final : LoadedExecutable {
   Gpu& gpu;
   const format::ProgramT& program;
   const format::ExecutableT& description;
-  std::vector<Gpu::Owned<Module>> modules;
+  struct Code {
+    Gpu::Owned<Library> library;
+    Module module = nullptr;
+  };
+  std::vector<Code> modules;
   std::vector<Function> functions;
   std::shared_ptr<void> weights;
 };

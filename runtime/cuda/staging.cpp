@@ -1,8 +1,7 @@
 #include "runtime/cuda/staging.h"
 
-#include <cstring>
-
 #include "runtime/artifact_layout.h"
+#include "runtime/parallel.h"
 
 namespace planish::cuda {
 
@@ -49,7 +48,7 @@ void Staging::sendInputs(const Arguments& arguments, Stream stream) const {
   const size_t count = arguments.inputs.size();
   for (size_t index = 0; index < count; ++index)
     if (const Part part = parts_[index]; part.bytes > 0 && arguments[index].device.isHost())
-      std::memcpy(onHost(part.offset), arguments[index].data, part.bytes);
+      copyInParallel(onHost(part.offset), arguments[index].data, part.bytes);
   if (const Part whole = hostPart(arguments, 0, count); whole.bytes > 0)
     api().memcpyAsync(onDevice(whole.offset), onHost(whole.offset), whole.bytes, stream);
   for (size_t index = 0; index < count; ++index)
@@ -67,7 +66,7 @@ void Staging::fetchOutputs(const Arguments& arguments, Stream stream) const {
   api().streamSynchronize(stream);
   for (size_t index = first; index < arguments.size(); ++index)
     if (const Part part = parts_[index]; part.bytes > 0 && arguments[index].device.isHost())
-      std::memcpy(arguments[index].data, onHost(part.offset), part.bytes);
+      copyInParallel(arguments[index].data, onHost(part.offset), part.bytes);
 }
 
 }  // namespace planish::cuda

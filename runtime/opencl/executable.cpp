@@ -103,8 +103,10 @@ class QueueRunner final : public staged::StagedRunner {
     finishAfter(queue.get(), [&] {
       for (const Launch& launch : plan().launches()) {
         cl_event event = nullptr;
-        enqueue(queue.get(), launch, &event);
-        events.push_back(own(event, api().clReleaseEvent));
+        // An event takes time too.
+        const bool isTimed = byLaunch || events.empty() || &launch == &plan().launches().back();
+        enqueue(queue.get(), launch, isTimed ? &event : nullptr);
+        if (isTimed) events.push_back(own(event, api().clReleaseEvent));
       }
     });
     const auto timeOf = [&](size_t launch, cl_profiling_info moment) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/artifact_layout.h"
+#include "runtime/parallel.h"
 #include "runtime/timing.h"
 
 namespace planish::staged {
@@ -76,7 +77,7 @@ uint32_t StagedRunner::run(const Arguments& arguments) {
     void* from = tensor.data;
     if (index >= arguments.inputs.size()) std::swap(to, from);
     if (tensor.device.isHost())
-      std::memcpy(to, from, tensor.bytes());
+      copyInParallel(to, from, tensor.bytes());
     else
       driver_.copy(to, from, tensor.bytes());
   };

@@ -204,6 +204,8 @@ class Code {
 
   // 2^x in float32 for x <= 0, within 3e-7. It may flush what is below 2^-126 to 0, and keeps NaN.
   virtual Val exp2NonPositive(Val x);
+  // Nearly always rounded correctly, for a divisor between 1 and 2^100.
+  virtual Val moderateQuotient(Val a, Val b) { return a / b; }
   // From float32 to bfloat16, rounding to nearest even.
   virtual Val roundToBf16(Val x);
   // The lanes of `table()`, 16 float32 numbers, at `codes`. Null if that is better read from memory.

@@ -56,7 +56,7 @@ Val expOfNonPositive(Val x) {
 }
 
 // `small` is exp(-|x|).
-Val logistic(Val x, Val small) { return select(x < 0, small, 1) / (small + 1); }
+Val logistic(Val x, Val small) { return x.code().moderateQuotient(select(x < 0, small, 1), small + 1); }
 
 // The logarithm of a positive finite number, to nearly twice the precision.
 Sum preciseLog(Val x) {
@@ -186,7 +186,7 @@ Val pow(Val x, Val y) {
 
 Val tanh(Val x) {
   const Val t = expm1(min(abs(x), 20) * 2);
-  return copySign(t / (t + 2), x);
+  return copySign(x.code().moderateQuotient(t, t + 2), x);
 }
 
 Val sigmoid(Val x) { return logistic(x, expOfNonPositive(-abs(x))); }

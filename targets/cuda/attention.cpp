@@ -72,7 +72,6 @@ class AttentionEmitter {
           kernel_.value(step) * schedule_.keys() + kernel_.index(keyWarp_ * schedule_.warpKeys);
       const Vals bias = loadsBiasEarly ? biasAt(firstKey) : Vals();
       awaitCopies(kernel_);
-      if (schedule_.usesGroupProducts) publishSharedWrites(kernel_);
       kernel_.barrier();
       kernel_.when(steps - step - 2, [&] {
         Copies next;

@@ -70,6 +70,17 @@ Val PtxKernel::exp2NonPositive(Val x) {
   return x;
 }
 
+// A whole division branches for each lane, to deal with extreme divisors.
+Val PtxKernel::moderateQuotient(Val a, Val b) {
+  if (!b.elementType().isF32()) return a / b;
+  Val reciprocal = b;
+  for (int lane = 0; lane < b.lanes(); ++lane)
+    reciprocal = reciprocal.with(
+        lane, assembly("rcp.approx.ftz.f32 $0, $1;", "=f,f", {f32Type()}, {b[lane]}, false)[0]);
+  const Val rough = a * reciprocal;
+  return fma(fma(-rough, b, a), reciprocal, rough);
+}
+
 Val PtxKernel::roundToBf16(Val x) {
   return bitcast(convert(x, builder().getBF16Type()), storageType(DType::bf16));
 }

@@ -32,6 +32,7 @@ class PtxKernel final : public gpu::BlockKernel {
   Pointer sharedOfFirstBlock(mlir::Type element) override;
   void meetCluster() override;
   Val exp2NonPositive(Val x) override;
+  Val moderateQuotient(Val a, Val b) override;
   Val roundToBf16(Val x) override;
 
  private:

@@ -142,8 +142,11 @@ class Reduction {
       isAlong_ = stride && stride->estimate(kTypicalSize) == 1;
     }
 
-    const int64_t terms = ir::product(inner_).estimate(kTypicalSize);
     const int64_t outputs = ir::product(outer_).estimate(inner_.empty() ? kTypicalSize : 8);
+    // A team that is too large costs little while the GPU is empty.
+    const bool mayBeLong =
+        !ir::product(inner_).isConstant() && ir::provablyAtMost(ir::product(outer_), kWarp);
+    const int64_t terms = std::max<int64_t>(ir::product(inner_).estimate(kTypicalSize), mayBeLong ? 2048 : 0);
     const int64_t enoughThreads = hardware.multiprocessors * 512;
     isAlong_ = outputs == 1 ? !inner_.empty() : isAlong_ && terms > kMostUnrolled;
     if (isAlong_) {

@@ -245,3 +245,8 @@ def test_a_narrowing_store_of_one_last_element_leaves_its_neighbours(device, wid
     # The damage shows where the next row belongs to a thread that got there first.
     for _ in range(300):
         assert_agree(*program.run({"x0": x}).values(), (x + row).astype(narrow))
+
+
+def test_tensors_of_many_megabytes_arrive_whole(device):
+    x = np.arange(1_700_003, dtype=np.int32)
+    np.testing.assert_array_equal(device.run(lambda op, x: op.Neg(x), x), -x)

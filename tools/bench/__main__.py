@@ -95,6 +95,7 @@ def make_parser() -> ArgumentParser:
         "--suites", nargs="+", choices=SUITES, default=[], help="in place of models and sizes"
     )
     on_gpu.add_argument("--dynamic", action="store_true", help="also time a program with dynamic sizes")
+    on_gpu.add_argument("--no-tensor-cores", action="store_true", help="for planish")
     on_gpu.add_argument("--chart", type=Path, metavar="FILE", help="also draw the speed-ups here, as SVG")
     add_timing_options(on_gpu, runs=50)
 
@@ -138,6 +139,8 @@ def make_parser() -> ArgumentParser:
     decoding = add_command(decode, list(decode.MODELS))
     decoding.add_argument("--threads", type=positive, default=cores(), help="for every engine")
     decoding.add_argument("--forms", nargs="+", choices=["f32", "q4"], default=["f32"], help="a file each")
+    decoding.add_argument("--precision", choices=TOLERANCES, default="f32", help="for planish")
+    decoding.add_argument("--random", action="store_true", help="use random weights, and no network")
     checking = add_command(architectures, list(architectures.MODELS))
     checking.add_argument("--target", help="in place of the device's own")
     for command in (decoding, checking):

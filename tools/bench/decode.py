@@ -111,21 +111,24 @@ def generate(step: Step, tokens: NDArray[Any]) -> tuple[list[NDArray[Any]], floa
     logits, seconds = [step(tokens[:, :PROMPT], 0)], []
     for past in range(PROMPT, tokens.shape[1]):
         start = time.perf_counter()
-        logits.append(step(tokens[:, past : past + 1], past))
+        latest = step(tokens[:, past : past + 1], past)
         seconds.append(time.perf_counter() - start)
+        logits.append(latest.copy())  # An engine can then use the same memory again, as it would for a user.
     return logits, statistics.median(seconds)
 
 
 def measure(name: str, form: str, options: Namespace) -> bool:
-    path = options.folder / f"{name}.decoder.onnx"
+    path = options.folder / f"{name}.{'random' if options.random else 'decoder'}.onnx"
     if not path.exists():
-        write_whole(Decoder(name, pretrained=True), path)
+        write_whole(Decoder(name, pretrained=not options.random), path)
     if form != "f32":
         from .narrow_forms import narrow_file
 
         path = narrow_file(path, form, [])
     start = time.perf_counter()
-    program = planish.compile(path, options.device, threads=options.threads, **COMPILE_OPTIONS)
+    program = planish.compile(
+        path, options.device, precision=options.precision, threads=options.threads, **COMPILE_OPTIONS
+    )
     compile_seconds = time.perf_counter() - start
     tokens, inputs = tokens_for(options.tokens), inputs_of(program, MODELS[name])
     logits, seconds = generate(planish_step(program, inputs, tokens.shape[1]), tokens)
@@ -134,7 +137,7 @@ def measure(name: str, form: str, options: Namespace) -> bool:
     cells = [f"{seconds * 1e3:.3f}", f"{peer_seconds * 1e3:.3f}", f"{peer_seconds / seconds:.2f}x"]
     options.scores.append(Score(f"{name}, {form}", {"planish": seconds, "onnxruntime": peer_seconds}))
     print_row(f"{name} {form}", [*cells, f"{error:.1e}", f"{compile_seconds:.1f}"])
-    return error <= TOLERANCES["f32"]
+    return error <= TOLERANCES[options.precision]
 
 
 def main(options: Namespace) -> bool:

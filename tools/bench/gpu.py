@@ -67,8 +67,9 @@ class Preparation:
         key = replace(case, batch=0, length=0, cached=0) if is_dynamic else case
         if key not in self.programs:
             path = PlainFile(case.model).path(self.options.folder)
+            settings = {"device": self.options.device, "tensor_cores": not self.options.no_tensor_cores}
             self.programs[key] = self.after(
-                self.file(case.model), lambda: compile_for(case, path, is_dynamic, device=self.options.device)
+                self.file(case.model), lambda: compile_for(case, path, is_dynamic, **settings)
             )
         return self.programs[key]
 
