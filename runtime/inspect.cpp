@@ -22,6 +22,7 @@ TargetInfo describe(const format::ExecutableT& executable) {
 std::vector<std::pair<const format::ExecutableT*, std::string>> executablesOf(
     const format::ProgramT& program) {
   std::vector<std::pair<const format::ExecutableT*, std::string>> all;
+  all.reserve(program.executables.size() + program.places.size());
   for (const auto& executable : program.executables) all.emplace_back(executable.get(), "");
   for (const auto& place : program.places)
     for (const auto& executable : place->executables) all.emplace_back(executable.get(), place->device);

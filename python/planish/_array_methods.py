@@ -37,7 +37,7 @@ _NUMPY_NAMES = {
 }
 
 
-def _dtype(array: Any) -> np.dtype[Any]:
+def _dtype(array: Any) -> Any:
     """ml_dtypes is slow to import, so that waits for one of its types."""
     name = array.dtype_name
     return np.dtype(name if name in np.sctypeDict else getattr(import_module("ml_dtypes"), name))
