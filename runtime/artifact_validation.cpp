@@ -21,6 +21,11 @@ void requireSlots(const ProgramT& program, const std::vector<uint32_t>& slots) {
   for (const uint32_t slot : slots) requireIndex("size", slot, program.sizes.size());
 }
 
+bool hasOperands(format::SizeKind kind) {
+  using enum format::SizeKind;
+  return kind != Constant && kind != Assigned && kind != Symbol && kind != StateLength && kind != StateBatch;
+}
+
 void validateSizes(const ProgramT& program) {
   if (program.symbol_count > program.sizes.size()) fail("it has more symbols than sizes");
   for (size_t slot = 0; slot < program.sizes.size(); ++slot) {
@@ -31,7 +36,7 @@ void validateSizes(const ProgramT& program) {
       requireIndex("axis", size.b(), program.inputs[size.a()]->shape.size());
     } else if (size.kind() == format::SizeKind::StateLength || size.kind() == format::SizeKind::StateBatch) {
       requireIndex("state", size.a(), program.states.size());
-    } else if (size.kind() != format::SizeKind::Constant && size.kind() != format::SizeKind::Assigned) {
+    } else if (hasOperands(size.kind())) {
       requireIndex("earlier size", size.a(), slot);
       requireIndex("earlier size", size.b(), slot);
     }
@@ -68,6 +73,9 @@ void validateCall(const ProgramT& program, const format::CallT& call) {
 void validateBlock(const ProgramT& program, const format::BlockT& block) {
   const bool isLast = &block == program.blocks.back().get();
   requireSlots(program, block.slots);
+  for (const uint32_t slot : block.slots)
+    if (const format::SizeKind kind = program.sizes[slot].kind(); kind != format::SizeKind::Constant && !hasOperands(kind))
+      fail("a block computes size ", slot, ", which is a symbol");
   for (const auto& check : block.checks) {
     requireSlots(program, {check->violation});
     requireSlots(program, check->arguments);

@@ -18,18 +18,13 @@ from harness import (
 )
 from onnx.helper import np_dtype_to_tensor_dtype
 
+from bench import ulps
+
 FLOATS = [np.dtype("float32"), np.dtype("float64"), np.dtype("float16"), BFLOAT16]
 SPECIAL = [0.0, -0.0, 1, -1, 0.5, -0.5, 1.5, -2.5, 2, 3, -3, 100, -100, np.inf, -np.inf, np.nan]
 
 erfc = np.vectorize(math.erfc)
-FUNCTIONS = {
-    "Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt, "Tanh": np.tanh, "Erf": np.vectorize(math.erf),
-    "Expm1": np.expm1, "Log1p": np.log1p, "Sin": np.sin, "Cos": np.cos, "Tan": np.tan,
-    "Asin": np.arcsin, "Acos": np.arccos, "Atan": np.arctan, "Sinh": np.sinh, "Cosh": np.cosh,
-    "Asinh": np.arcsinh, "Acosh": np.arccosh, "Atanh": np.arctanh, "Reciprocal": np.reciprocal,
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)), "Softplus": lambda x: np.logaddexp(x, 0),
-    "Floor": np.floor, "Ceil": np.ceil, "Round": np.round, "Sign": np.sign,
-}  # fmt: skip
+FUNCTIONS = ulps.FUNCTIONS | {"Floor": np.floor, "Ceil": np.ceil, "Round": np.round, "Sign": np.sign}
 
 
 @pytest.fixture(autouse=True)

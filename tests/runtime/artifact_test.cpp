@@ -79,6 +79,7 @@ TEST_F(ArtifactTest, RefusesReferencesToWhatIsNotThere) {
         program.executables[0]->routines[0]->steps[0]->buffers[0] = {3, format::Space::Argument};
       },
       [](ProgramT& program) { program.blocks[0]->arguments[0] = {0, 0, 0, format::Role::Read}; },
+      [](ProgramT& program) { program.blocks[0]->slots.push_back(0); },
       [](ProgramT& program) { program.blocks.clear(); },
   };
   for (const auto& change : changes) {

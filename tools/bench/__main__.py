@@ -175,7 +175,7 @@ def make_parser() -> ArgumentParser:
     erring = add_command(ulps, ulps.MODELS)
     erring.add_argument("--device", default="cpu", help="where planish runs")
     erring.add_argument(
-        "--count", type=positive, default=1 << 23, help="float32 inputs; an eighth for float64"
+        "--count", type=positive, default=1 << 21, help="float32 inputs; an eighth for float64"
     )
 
     sizing = add_command(footprint, ["bert"], batches=[1])

@@ -40,7 +40,7 @@ ABSOLUTE = {
     "Gelu",
     "GridSample",
     "LSTM",
-    "LogSoftmax",
+    "LogSoftmax", "LpPool", "ReduceL2",
     "RNN",
     "Resize",
 }
