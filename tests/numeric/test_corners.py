@@ -1,7 +1,8 @@
 """Small graphs on which the compiler was once wrong. Most are what random graphs shrank to."""
 
+import numpy as np
 import pytest
-from harness import Input, each, random
+from harness import BFLOAT16, Input, assert_agree, each, feeds_for, make_model, random
 
 
 def test_empty_slice_of_a_broadcast_number(device):
@@ -30,3 +31,18 @@ def test_a_scaled_row_loses_exactly_its_largest_element(device, factor):
         return [op.Softmax(x), op.Softmax(y, axis=0), op.LogSoftmax(z)]
 
     device.check(build, random(9, 3), random(3, 40), random(9, 1), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("half", [np.dtype("float16"), BFLOAT16], ids=str)
+def test_every_reader_of_a_half_value_sees_it_rounded_alike(device, half):
+    def build(op, x, a, b):
+        product = op.Mul(a, b)
+        chosen = op.Max(product, np.array(-100, half))
+        return [op.ArgMin(op.MatMul(x, w), keepdims=0), op.Equal(chosen, product)]
+
+    w = random(100, 32, dtype=half)
+    inputs = Input("n", "m", 1, 100, dtype=half), Input(50, dtype=half), Input(50, dtype=half)
+    feeds = feeds_for(inputs, {"n": 3, "m": 1})
+    positions, same = device.compile(make_model(build, *inputs)).run(feeds).values()
+    assert_agree(positions, (feeds["x0"].astype(float) @ w.astype(float)).astype(half).argmin(0))
+    assert same.all()

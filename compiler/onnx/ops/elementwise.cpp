@@ -25,15 +25,18 @@ Results swapped(const Node& node) {
   return apply(Function, {node.input(1), node.input(0)});
 }
 
-Value combined(ScalarOp function, const Node& node) {
+Value sumOfInputs(const Node& node) {
   Value total;
-  for (const Value& x : node.inputs()) total = total ? apply(function, {total, widened(x)}) : widened(x);
+  for (const Value& x : node.inputs()) total = total ? total + widened(x) : widened(x);
   return total;
 }
 
+// With no cast, which would round the result away from the operand that it is.
 template <ScalarOp Function>
-Results variadic(const Node& node) {
-  return cast(combined(Function, node), node.input(0).dtype());
+Results extreme(const Node& node) {
+  Value chosen;
+  for (const Value& x : node.inputs()) chosen = chosen ? apply(Function, {chosen, x}) : x;
+  return chosen;
 }
 
 // A function of several steps, which half precision would round too often.
@@ -104,8 +107,10 @@ Results gated(const Node& node) {
   return cast(Gate(widened(node.input(0)), node) * widened(node.input(1)), node.input(0).dtype());
 }
 
+Results importSum(const Node& node) { return cast(sumOfInputs(node), node.input(0).dtype()); }
+
 Results importMean(const Node& node) {
-  return cast(combined(ScalarOp::add, node) / node.inputs().size(), node.input(0).dtype());
+  return cast(sumOfInputs(node) / node.inputs().size(), node.input(0).dtype());
 }
 
 Results importPow(const Node& node) {
@@ -216,9 +221,9 @@ Operators elementwiseOperators() {
       {"LessOrEqual", 12, 2, "", binary<lessEqual>},
       {"Log", 6, 1, "", unary<log>},
       {"Log1p", 29, 1, "", unary<log1p>},
-      {"Max", 6, kVariadic, "", variadic<maximum>},
+      {"Max", 6, kVariadic, "", extreme<maximum>},
       {"Mean", 6, kVariadic, "", importMean},
-      {"Min", 6, kVariadic, "", variadic<minimum>},
+      {"Min", 6, kVariadic, "", extreme<minimum>},
       {"Mish", 18, 1, "", formula<mish>},
       {"Mod", 10, 2, "fmod", importMod},
       {"Mul", 7, 2, "", binary<mul>},
@@ -240,7 +245,7 @@ Operators elementwiseOperators() {
       {"Softsign", 1, 1, "", formula<softsign>},
       {"Sqrt", 6, 1, "", unary<sqrt>},
       {"Sub", 7, 2, "", binary<sub>},
-      {"Sum", 6, kVariadic, "", variadic<add>},
+      {"Sum", 6, kVariadic, "", importSum},
       {"SwiGLU", 28, 2, "alpha", gated<swish>},
       {"Swish", 24, 1, "alpha", formula<swish>},
       {"Tan", 7, 1, "", formula<tangent>},
