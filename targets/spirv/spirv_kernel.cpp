@@ -12,8 +12,11 @@ namespace {
 using codegen::exactFma;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
-// Below this the error of a product may be subnormal, which a device may flush.
-constexpr double kTiny = 0x1p-60;
+// Below this the error of a product may be subnormal, which a device may flush. So smaller numbers are
+// lifted.
+constexpr double kSmall = 0x1p-60;
+constexpr double kLift = 0x1p48;
+constexpr double kTiny = kSmall / kLift;
 
 Val bitsOf(Val x) { return bitcast(x, x.code().integerType(x.bits())); }
 Val isFinite(Val x) { return abs(x) < kInfinity; }
@@ -40,7 +43,11 @@ Val halvesInIntegers(Val x) {
 
 // A device's own root may be a few units off, so one step of Newton's method follows.
 Val roundedRoot(Val x, Val rough) {
-  const Val better = rough + exactFma(-rough, rough, x) / (rough + rough);
+  const Val isSmall = x < kSmall;
+  const Val up = select(isSmall, x.like(kLift), 1);
+  const Val lifted = rough * up;
+  const Val better = (lifted + exactFma(-lifted, lifted, x * up * up) / (lifted + lifted)) *
+                     select(isSmall, x.like(1 / kLift), 1);
   return select(x < 0, std::numeric_limits<double>::quiet_NaN(),
                 select((x > kTiny) & isFinite(better), better, rough));
 }
@@ -119,8 +126,11 @@ Val SpirvKernel::fusedMultiplyAdd(Val a, Val b, Val c) {
 // A device's own may be 2.5 units off, and then the floor of 6 / 3 could be 1.
 Val SpirvKernel::roundedQuotient(Val a, Val b) {
   const Val rough = a / b;
-  const Val better = rough + exactFma(-rough, b, a) / b;
-  return select((min(min(abs(rough), abs(a)), abs(b)) > kTiny) & isFinite(better), better, rough);
+  const Val isSmall = min(abs(rough), abs(a)) < kSmall;
+  const Val up = select(isSmall, rough.like(kLift), 1);
+  const Val better =
+      (rough * up + exactFma(-rough * up, b, a * up) / b) * select(isSmall, rough.like(1 / kLift), 1);
+  return select((min(abs(rough), abs(a)) > kTiny) & (abs(b) > kSmall) & isFinite(better), better, rough);
 }
 
 Val SpirvKernel::fromF16(Val stored) {

@@ -17,7 +17,8 @@ def printed(pytestconfig, example, *arguments):
 
 
 def test_whispers_merged_decoder_agrees_with_onnx_runtime(tmp_path):
-    assert decode.measure("whisper", Namespace(folder=tmp_path, device="cpu", threads=1, tokens=20))
+    settings = {"device": "cpu", "threads": 1, "tokens": 20, "precision": "f32", "random": False}
+    assert decode.measure("whisper", "f32", Namespace(folder=tmp_path, scores=[], **settings))
 
 
 def test_the_transcription_example(pytestconfig, tmp_path):

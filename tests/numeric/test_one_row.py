@@ -1,10 +1,15 @@
 """Products with one row and attention with one query, alone and as a decoder has them for each token."""
 
+import re
+
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from harness import Input, assert_agree, each, make_model, onnx_runtime, random, weights
 from test_state import CACHE, renamed, tokens
+
+import planish
 
 MICROSOFT = {"domain": "com.microsoft"}
 
@@ -150,3 +155,15 @@ def test_single_tokens_between_prompts(device, form, tolerance):
             expected, *cache = expect(feeds | {f"past.{i}": part for i, part in enumerate(cache)})
             error = program.run(feeds, state)["logits"].astype(float) - expected
             assert np.linalg.norm(error) <= tolerance * np.linalg.norm(expected.astype(float)), (batch, step)
+
+
+@pytest.mark.parametrize("form", ["float16", (4, 32, "none")], ids=str)
+def test_a_token_takes_five_cuda_launches_for_each_layer(tmp_path, form):
+    onnx.save(llama(form)[0], tmp_path / "model.onnx")
+    options = {"targets": "cuda:sm_90a", "state": CACHE, "dump": tmp_path}
+    planish.compile_to_file(tmp_path / "model.onnx", tmp_path / "model.pln", **options)
+    (stage,) = tmp_path.glob("*fuse.mlir")
+    ends = re.findall(r"\} \{(.*constant_inputs.*)\}", stage.read_text().split("// Block")[-1])
+    launches = [end for end in ends if not re.search(r"\b(constant|joins)\b", end)]
+    # The embeddings come first, and the logits last.
+    assert len(launches) == 1 + 2 * 5 + 1

@@ -31,16 +31,16 @@ def test_the_first_node_and_kernel_that_diverge_are_named():
         a = Neg(x)
         b = Abs(a)
         square = Mul(b, b)
-        rest = Sub(square, rounded)
+        rest = Add(square, rounded)
         c = Abs(rest)
         d = Sqrt(c)
         y = ReduceSum(d)
     }"""
     x = np.linspace(1, 2, 64, dtype=np.float32)
-    command = f"verify {write_model('m.onnx', graph)} {save_inputs({'x': x, 'rounded': x * x})}"
+    command = f"verify {write_model('m.onnx', graph)} {save_inputs({'x': x, 'rounded': -x * x})}"
     result = call(command)
     assert (result.returncode, result.stderr) == (1, "error: 'm.onnx' does not agree on cpu\n")
-    assert "first to diverge: node '/rest' (Sub)" in result.stdout
+    assert "first to diverge: node '/rest' (Add)" in result.stdout
     found = json.loads(call(command + " --json").stdout)["divergence"]
     assert (found["tensor"]["name"], found["kernel"]) == ("rest", "kernel0")
 
