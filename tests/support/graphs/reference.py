@@ -40,7 +40,9 @@ ABSOLUTE = {
     "Gelu",
     "GridSample",
     "LSTM",
-    "LogSoftmax", "LpPool", "ReduceL2",
+    "LogSoftmax",
+    "LpPool",
+    "ReduceL2",
     "RNN",
     "Resize",
 }
@@ -130,7 +132,7 @@ class Evaluation:
 
     def rounded_somehow(self, y, name, operator):
         dtype = self.dtypes[name]
-        noisy = y * (1 + self.noise(y, name))
+        noisy = y * (1 + self.noise(y, name)) if operator in ROUNDED_ONCE else self.shaken(y, name)
         if operator in ABSOLUTE:
             noisy = noisy + self.noise(y, name) * np.abs(y[np.isfinite(y)]).max(initial=1)
         if operator in PRODUCTS and self.splits and dtype == "float32" and self.rng.random() < 0.5:
