@@ -35,8 +35,8 @@ ir::Value inTwoParts(ir::Graph& graph, mlir::Value operand) {
 
   shape[2] = shape[2] - 1;
   const ir::Value past = view(graph(access.root), shape, [&](const Coordinates& i) {
-    Coordinates where;
-    for (const Expr& coordinate : access.coordinates) where.push_back(coordinate.at(i));
+    Coordinates where = access.coordinates;
+    for (Expr& coordinate : where) coordinate = coordinate.at(i);
     return where;
   });
   shape[2] = 1;

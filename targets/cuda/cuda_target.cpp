@@ -131,6 +131,7 @@ class CudaTarget final : public codegen::Target {
                                   bool wantsListing) const override {
     const std::vector<ir::FusionOp> launched = passes::launchedWith(fusion.op());
     std::vector<Member> members;
+    members.reserve(launched.size());
     for (const ir::FusionOp member : launched)
       members.push_back(
           {gpu::Fusion(member), plansFor(gpu::Fusion(member, fusion.scheduleRank()), launched.size() > 1)});

@@ -88,6 +88,7 @@ std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> sample
 template <class Schedule, class Cost>
 Schedule ranked(const std::vector<Schedule>& candidates, int rank, const Cost& cost) {
   std::vector<std::pair<double, size_t>> costs;
+  costs.reserve(candidates.size());
   for (const Schedule& candidate : candidates) costs.emplace_back(cost(candidate), costs.size());
   std::ranges::sort(costs);
   return candidates[costs[std::min<size_t>(rank, costs.size() - 1)].second];
