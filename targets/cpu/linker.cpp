@@ -3,6 +3,7 @@
 #include <lld/Common/Driver.h>
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/Support/FileSystem.h>
+#include <llvm/Support/Signals.h>
 
 #include <mutex>
 
@@ -41,6 +42,8 @@ std::string link(std::vector<std::string> arguments, const std::vector<std::stri
   // lld keeps global state.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
+  // It also installs signal handlers, to remove its temporary files.
+  const llvm::scope_exit restoreHandlers(llvm::sys::unregisterHandlers);
   const auto pointers =
       llvm::map_to_vector(arguments, [](const std::string& argument) { return argument.c_str(); });
   if (lld::lldMain(pointers, messages, messages, {{lld::Gnu, &lld::elf::link}, {lld::Wasm, &lld::wasm::link}})

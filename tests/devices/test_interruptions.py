@@ -197,3 +197,16 @@ if os.fork() == 0:
 assert os.wait()[1] == 0 and works(old)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)
+
+
+def test_a_compile_leaves_no_signal_handler(tmp_path):
+    write_model(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    script = """
+import planish
+def caught():
+    return [int(line.split()[1], 16) & 0x7FFFFFFF for line in open("/proc/self/status") if "SigCgt" in line]
+before = caught()
+planish.compile("m.onnx", cache=False)
+assert caught() == before
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

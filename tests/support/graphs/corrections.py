@@ -39,6 +39,16 @@ def integer_convolution(x, w, x_zero, w_zero, **attributes):
     return convolution(x.astype(np.int64) - x_zero, w.astype(np.int64) - w_zero, **attributes)
 
 
+def product(a, b):
+    """For a sum of one term, NumPy skips a factor of zero, even beside NaN."""
+    if a.shape[-1] == 1:
+        a, b = (
+            np.concatenate([a, np.zeros_like(a)], -1),
+            np.concatenate([b, np.zeros_like(b)], max(b.ndim - 2, 0)),
+        )
+    return [a @ b]
+
+
 def shifted(x, axis):
     return x - x.max(axis, keepdims=True, initial=-np.inf)
 
@@ -96,6 +106,7 @@ CORRECTIONS = {
     "HardSwish": lambda x: [x * np.clip(x / 6 + 0.5, 0, 1)],
     "LogSoftmax": log_softmax,
     "LpPool": lambda x, p, **window: [pooled(np.sum, np.abs(x) ** p, 0, window) ** (1 / p)],
+    "MatMul": product,
     "MaxPool": max_pool,
     "Mish": lambda x: [x * np.tanh(np.logaddexp(x, 0))],
     "Pad": pad,

@@ -110,7 +110,9 @@ class Evaluation:
         inputs = [self.values[name] if name else None for name in node.input]
         is_noisy = self.rng and node.op_type not in EXACT
         if is_noisy and node.op_type not in ROUNDED_ONCE:
-            inputs = [self.shaken(x, name) for x, name in zip(inputs, node.input, strict=True)]
+            # An exponent that was no longer whole would give NaN.
+            count = 1 if node.op_type == "Pow" else len(inputs)
+            inputs[:count] = map(self.shaken, inputs[:count], node.input)
         results = function_of(node.SerializeToString())(*inputs)
         for name, y in zip(node.output, map(widened, results), strict=False):
             dtype = self.dtypes[name]
