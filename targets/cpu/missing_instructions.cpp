@@ -92,6 +92,19 @@ Val replacementOf(Task& task, mlir::Operation* op) {
   return missing.rounding && op->getNumOperands() == 1 ? rounded(call.getIntrin(), operand(0)) : Val();
 }
 
+// With AVX-512, LLVM folds a masked load into an instruction that has the same mask, and may later unfold it
+// without one. That would read past a tensor's end.
+void keepApart(Task& task, mlir::LLVM::MaskedLoadOp load) {
+  const Val loaded(task, load);
+  const int bits = loaded.bits() * loaded.lanes();
+  if (bits % 32 != 0) return;
+  task.builder().setInsertionPointAfter(load);
+  const auto uses = llvm::to_vector(llvm::make_pointer_range(load->getUses()));
+  const Val floats = reinterpret(loaded, Task::vectorType(task.f32Type(), bits / 32));
+  const Val fenced = reinterpret(codegen::intrinsic("llvm.arithmetic.fence", {floats}), loaded.type());
+  for (mlir::OpOperand* use : uses) use->set(fenced.mlir());
+}
+
 }  // namespace
 
 void replaceMissingInstructions(Task& task, mlir::Operation* function) {
@@ -100,6 +113,9 @@ void replaceMissingInstructions(Task& task, mlir::Operation* function) {
     if (op->getNumResults() == 1) all.push_back(op);
   });
   for (mlir::Operation* op : all) {
+    if (auto load = mlir::dyn_cast<mlir::LLVM::MaskedLoadOp>(op);
+        load && task.processor().lanes(DType::f32) == 16)
+      keepApart(task, load);
     task.builder().setInsertionPoint(op);
     if (const Val replacement = replacementOf(task, op)) {
       op->getResult(0).replaceAllUsesWith(replacement.mlir());

@@ -1,4 +1,5 @@
-// Rewrites what LLVM would turn into calls of the C library on a processor that lacks the instruction.
+// Rewrites what LLVM would turn into calls of the C library on a processor that lacks the instruction, and
+// what it would miscompile.
 #pragma once
 
 #include "targets/cpu/task.h"

@@ -135,3 +135,16 @@ def test_a_processor_that_lacks_a_feature_is_told_which(tmp_path):
     for processor, missing in [("Nehalem", "avx2, fma, f16c"), ("neoverse-n1", "i8mm, sve2")]:
         with pytest.raises(planish.Error, match=f"needs {missing}, which this processor lacks"):
             emulation.UnderQemu(tmp_path / "m.pln", processor).run({"x0": random(3)})
+
+
+def test_masked_loads_keep_their_masks(tmp_path):
+    """Every row of the operands is shorter than a vector, so a whole load from one would read past the end."""
+
+    def build(op, query, keys, values):
+        return op.MatMul(op.Softmax(op.MatMul(query, op.Transpose(keys, perm=[0, 1, 3, 2]))), values)
+
+    keys = Input(32, 6, 100, 1)
+    assembly = listing(tmp_path, "cpu:avx512", build, Input(32, 6, 1, 1), keys, keys)
+    loads = re.findall(r"vmovups\s+[^%\s]*\(%r(?!ip|sp).*zmm.*", assembly)
+    assert loads
+    assert [load for load in loads if "{%k" not in load] == []
