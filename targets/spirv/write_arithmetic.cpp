@@ -119,10 +119,20 @@ Id FunctionWriter::scalar(mlir::Operation& op, Op instruction, Operands operands
       bit = resize(
           bit.value, 1, 32,
           instruction == OpSLessThan || instruction == OpSLessThanEqual || instruction == OpConvertSToF);
-  if (instruction != OpSRem) return compute(instruction, type, operands);
-  // Vulkan defines that instruction only for positive numbers.
-  return compute(OpISub, type,
-                 {operands[0], compute(OpIMul, type, {compute(OpSDiv, type, operands), operands[1]})});
+  if (instruction != OpSRem && instruction != OpSDiv) return compute(instruction, type, operands);
+  // Vulkan defines the remainder only for positive numbers, and NVIDIA's driver gets it wrong for the others
+  // even when it is spelled as a signed division. So both work on magnitudes.
+  const auto signOf = [&](Word x) {
+    return compute(OpShiftRightArithmetic, type, {x, module_.integer(from, from - 1)});
+  };
+  const auto withSign = [&](Word x, Id sign) {
+    return compute(OpISub, type, {compute(OpBitwiseXor, type, {x, sign}), sign});
+  };
+  const Id first = signOf(operands[0]);
+  const Id second = signOf(operands[1]);
+  const Operands sizes{withSign(operands[0], first), withSign(operands[1], second)};
+  if (instruction == OpSRem) return withSign(compute(OpUMod, type, sizes), first);
+  return withSign(compute(OpUDiv, type, sizes), compute(OpBitwiseXor, type, {first, second}));
 }
 
 std::optional<Ids> FunctionWriter::arithmetic(mlir::Operation& op) {

@@ -245,3 +245,15 @@ def test_a_narrowing_store_of_one_last_element_leaves_its_neighbours(device, wid
 def test_tensors_of_many_megabytes_arrive_whole(device):
     x = np.arange(1_700_003, dtype=np.int32)
     np.testing.assert_array_equal(device.run(lambda op, x: op.Neg(x), x), -x)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_negative_integers_divide_by_a_constant(device, dtype):
+    x, table = np.arange(-40, 40, dtype=dtype), np.arange(7, dtype=np.float32)
+    seven, minus_three = np.array(7, dtype), np.array(-3, dtype)
+
+    def build(op, x):
+        return [op.Gather(table, op.Mod(x, seven)), op.Mod(x, minus_three, fmod=1), op.Div(x, minus_three)]
+
+    for actual, expected in zip(device.run(build, x), [x % 7, np.fmod(x, -3), np.trunc(x / -3)], strict=True):
+        np.testing.assert_array_equal(actual, expected)
