@@ -1,5 +1,7 @@
 #include "compiler/program_builder.h"
 
+#include <llvm/ADT/StringExtras.h>
+
 #include "compiler/places.h"
 #include "passes/memory_plan.h"
 #include "passes/passes.h"
@@ -296,7 +298,9 @@ void ProgramBuilder::addExecutable(std::optional<Device> place, const Lowered& l
         step.buffers = buffers;
         step.grid = sizes_(launch.grid);
         step.grid[0] = sizes_.onlyIf(applies, step.grid[0]);
-        step.label = ir::nodeOf(fusion);
+        step.label = llvm::join(
+            llvm::map_range(passes::launchedWith(fusion), [](ir::FusionOp each) { return ir::nodeOf(each); }),
+            ", ");
         step.flops = sizes_(overLaunch(fusion, flopsOf));
         step.bytes = sizes_(overLaunch(fusion, trafficOf));
         scratch.insert(sizes_(launch.scratchBytes));

@@ -103,7 +103,7 @@ def test_other_threads_run_during_a_run(tmp_path):
 def test_time_and_profile(program):
     assert program.time(lookup_feeds(100), runs=3) > 0
     steps = program.profile(lookup_feeds(100), runs=3)
-    assert "node '/doubled' (Add)" in [step["label"] for step in steps]
+    assert "node '/doubled' (Add)" in [node for step in steps for node in step["label"].split(", ")]
     assert sum(step["seconds"] for step in steps) > 0
 
 
