@@ -36,13 +36,6 @@ bool isRotation(ir::ConcatOp concat) {
          rootsOf(parts[0]) == rootsOf(parts[1]);
 }
 
-// What is stored wider than its type is rounded all the same, or its readers could disagree on it: one that
-// takes the maximum would round that, and another would find no element equal to it.
-Val stored(Val value, ir::TensorType type) {
-  const bool isWidened = isHalf(type.dtype()) && type.storage() != type.dtype();
-  return toStorage(isWidened ? cast(value, DType::f32, type.dtype()) : value, type.storage());
-}
-
 }  // namespace
 
 Footprint footprintOf(mlir::Value tensor, const Coordinates& at) {
@@ -86,7 +79,8 @@ Val Elements::fetch(mlir::Value input, const Coordinates& at) {
 
 void Elements::write(const Coordinates& at, Val value) {
   const ir::TensorType type = ir::typeOf(kernel_.fusion().result());
-  kernel_.store(kernel_.output(), type.layout().offset(at, type.shape()), stored(value, type), lanes_);
+  kernel_.store(kernel_.output(), type.layout().offset(at, type.shape()), toStorage(value, type.storage()),
+                lanes_);
 }
 
 void Elements::writeSideResults(const Coordinates& at) {
@@ -95,7 +89,8 @@ void Elements::writeSideResults(const Coordinates& at) {
   const auto values = llvm::map_to_vector(results, [&](mlir::Value result) { return read(result, at); });
   for (const auto [buffer, value] : llvm::zip(body.getArguments().take_back(results.size()), values)) {
     const ir::TensorType type = ir::typeOf(buffer);
-    kernel_.store(kernel_.input(buffer), type.layout().offset(at, type.shape()), stored(value, type), lanes_);
+    kernel_.store(kernel_.input(buffer), type.layout().offset(at, type.shape()),
+                  toStorage(value, type.storage()), lanes_);
   }
 }
 

@@ -86,13 +86,36 @@ void storeInWholeSteps(ir::Graph& graph, mlir::OpOperand& lhs, const RegisterTil
   storeAs(graph, lhs, ir::Layout({{0}, {1}, {2, step}, {2, 1, step}}), storage);
 }
 
+// What is compared, or chosen from by a reduction. A maximum is rounded, and must then still equal its
+// element.
+llvm::DenseSet<mlir::Value> comparedValues(ir::Graph& graph) {
+  using enum ir::ScalarOp;
+  llvm::DenseSet<mlir::Value> compared;
+  for (mlir::Operation& op : llvm::reverse(graph.body())) {
+    auto map = mlir::dyn_cast<ir::MapOp>(op);
+    auto reduce = mlir::dyn_cast<ir::ReduceOp>(op);
+    const auto isOneOf = [&](std::initializer_list<ir::ScalarOp> functions) {
+      return map && llvm::is_contained(functions, map.getFunction());
+    };
+    const bool chooses =
+        reduce && llvm::is_contained({ir::Reduction::minimum, ir::Reduction::maximum}, reduce.getReduction());
+    const bool passesOn = passes::onlyMoves(&op) || mlir::isa<ir::ConcatOp, ir::GatherOp>(op) ||
+                          isOneOf({cast, select, minimum, maximum});
+    if (chooses || mlir::isa<ir::SortOp>(op) || isOneOf({equal, less, lessEqual}) ||
+        (passesOn && compared.contains(op.getResult(0))))
+      compared.insert_range(op.getOperands());
+  }
+  return compared;
+}
+
 // Arithmetic is in float32 anyway. Keeping its results so saves rounding errors, and conversions in inner
 // loops.
 void storeResultsWide(ir::Graph& graph, const passes::Constness& isConstant) {
+  const llvm::DenseSet<mlir::Value> compared = comparedValues(graph);
   for (mlir::Operation& op : graph.body()) {
     if (!ir::isHero(&op) && !mlir::isa<ir::MapOp>(op)) continue;
     mlir::Value value = op.getResult(0);
-    if (isHalf(ir::dtypeOf(value)) && !isConstant.isStatic(value) &&
+    if (isHalf(ir::dtypeOf(value)) && !isConstant.isStatic(value) && !compared.contains(value) &&
         llvm::none_of(op.getUsers(), llvm::IsaPred<ir::OutputOp>))
       value.setType(ir::typeOf(value).withStorage(DType::f32));
   }
