@@ -74,7 +74,8 @@ void validateBlock(const ProgramT& program, const format::BlockT& block) {
   const bool isLast = &block == program.blocks.back().get();
   requireSlots(program, block.slots);
   for (const uint32_t slot : block.slots)
-    if (const format::SizeKind kind = program.sizes[slot].kind(); kind != format::SizeKind::Constant && !hasOperands(kind))
+    if (const format::SizeKind kind = program.sizes[slot].kind();
+        kind != format::SizeKind::Constant && !hasOperands(kind))
       fail("a block computes size ", slot, ", which is a symbol");
   for (const auto& check : block.checks) {
     requireSlots(program, {check->violation});
