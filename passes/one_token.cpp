@@ -52,6 +52,7 @@ ir::Value inTwoParts(ir::Graph& graph, mlir::Value operand) {
 
 std::optional<OneToken> formForOneToken(const ir::Graph& graph) {
   std::vector<Expr> symbols;
+  symbols.reserve(graph.symbols().size());
   Expr applies = 1;
   for (int id = 0; id < std::ssize(graph.symbols()); ++id) symbols.push_back(Expr::symbol(id));
   bool extends = false;

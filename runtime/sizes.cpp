@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <string>
 
 #include "planish/text.h"
@@ -42,10 +43,10 @@ std::string inputShapeText(const Artifact& artifact, std::span<const TensorView>
 std::string formatMessage(const format::CheckT& check, std::span<const int64_t> slots) {
   std::string message = check.message;
   // From the end, since the names at the start may hold braces too.
-  for (auto argument = check.arguments.rbegin(); argument != check.arguments.rend(); ++argument) {
+  for (const uint32_t argument : std::views::reverse(check.arguments)) {
     const size_t position = message.rfind("{}");
     if (position == std::string::npos) break;
-    message.replace(position, 2, std::to_string(slots[*argument]));
+    message.replace(position, 2, std::to_string(slots[argument]));
   }
   return message;
 }

@@ -138,7 +138,7 @@ def test_a_processor_that_lacks_a_feature_is_told_which(tmp_path):
 
 
 def test_masked_loads_keep_their_masks(tmp_path):
-    """Every row of the operands is shorter than a vector, so a whole load from one would read past the end."""
+    """Every row is shorter than a vector, so a whole load from one would read past the end."""
 
     def build(op, query, keys, values):
         return op.MatMul(op.Softmax(op.MatMul(query, op.Transpose(keys, perm=[0, 1, 3, 2]))), values)

@@ -157,7 +157,13 @@ def print_adam(device: str) -> None:
     rate = 7 * x.nbytes / max(steps, key=lambda step: step["bytes"])["seconds"] / 1e9
     source = import_module("torch").from_numpy(x).to(device)
     copy = source.clone()
-    copying = seconds_each({"": lambda: [copy.copy_(source) for _ in range(8)][0][0].item()})[""] / 8
+
+    def copy_often() -> None:
+        for _ in range(8):
+            copy.copy_(source)
+        copy[0].item()
+
+    copying = seconds_each({"": copy_often})[""] / 8
     peak = 2 * x.nbytes / copying / 1e9
     print(f"Adam alone moves {rate:.0f} GB/s, {rate / peak:.0%} of a copy's {peak:.0f} GB/s.")
 
