@@ -1,0 +1,94 @@
+"""Writes a few ONNX nodes as a model. Sizes are letters, so that one description serves every size."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    shape: str
+    dtype: Any
+    # With it, the elements are whole numbers below it.
+    limit: str | None = None
+    is_constant: bool = False
+    is_distinct: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    operator: str
+    arguments: tuple[Any, ...]
+    attributes: dict[str, Any]
+    outputs: int
+
+
+def node(operator: str, *arguments: Any, outputs: int = 1, **attributes: Any) -> Node:
+    """An argument is a node, an operand, a constant, or None. Only the first output is used."""
+    return Node(operator, arguments, attributes, outputs)
+
+
+@cache
+def _noise(count: int, seed: int) -> Any:
+    return np.random.default_rng(seed).standard_normal(count, np.float32)
+
+
+class SmallGraph:
+    def __init__(self, last: Node, sizes: dict[str, int], is_dynamic: bool = False) -> None:
+        """With `is_dynamic`, the model leaves open each input's axes that `m`, `p`, `l`, `b` or `t` gives."""
+        self.sizes, self.open_axes = sizes, "mplbt" if is_dynamic else ""
+        self.operands: dict[str, Any] = {}
+        self.feeds: dict[str, Any] = {}
+        self.graph = onnx.GraphProto(name="case")
+        self.graph.output.add(name=self._add(last))
+        # ONNX Runtime lacks some operators' latest versions.
+        opsets = [helper.make_opsetid("", 23 if last.operator == "Attention" else 21)]
+        self.model = onnx.shape_inference.infer_shapes(
+            helper.make_model(self.graph, opset_imports=opsets, ir_version=11)
+        )
+
+    def _size(self, text: str) -> int:
+        return math.prod(self.sizes.get(factor) or int(factor) for factor in text.split("*"))
+
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._resolved(item) for item in value]
+        return self.sizes.get(value, value) if isinstance(value, str) else value
+
+    def _elements(self, operand: Operand) -> Any:
+        shape, seed = [self._size(size) for size in operand.shape.split()], len(self.operands)
+        if operand.limit is None:
+            noise = _noise(math.prod(shape), seed).reshape(shape)
+            return noise / 8 if operand.is_constant else noise
+        chosen = np.random.default_rng(seed).choice(self._size(operand.limit), shape, not operand.is_distinct)
+        return chosen.astype(operand.dtype)
+
+    def _add(self, value: Any) -> str:
+        if value is None:
+            return ""
+        if isinstance(value, Node):
+            inputs = [self._add(argument) for argument in value.arguments]
+            outputs = [f"y{len(self.graph.node)}_{i}" for i in range(value.outputs)]
+            attributes = {key: self._resolved(item) for key, item in value.attributes.items()}
+            self.graph.node.append(helper.make_node(value.operator, inputs, outputs, **attributes))
+            return outputs[0]
+        name = f"x{len(self.graph.input) + len(self.graph.initializer)}"
+        if not isinstance(value, Operand):
+            array = np.array(self._resolved(value))
+            array = array.astype(np.float32) if array.dtype == np.float64 else array
+        else:
+            array = self.operands[name] = self._elements(value)
+        if not isinstance(value, Operand) or value.is_constant:
+            self.graph.initializer.append(numpy_helper.from_array(array, name))
+            return name
+        self.feeds[name] = array
+        shape = [size if size in self.open_axes else self._size(size) for size in value.shape.split()]
+        self.graph.input.append(
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), shape)
+        )
+        return name
