@@ -51,8 +51,6 @@ bool isUsersAlone(const struct stat& status) {
   return status.st_uid == geteuid() && (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
-std::string descriptorPath(const File& file) { return toText("/proc/self/fd/", file.descriptor()); }
-
 // Follows links, and refuses to rename over what is not a plain file, such as /dev/null.
 fs::path replaceablePath(const fs::path& path) {
   std::error_code error;
@@ -150,6 +148,8 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+std::string File::path() const { return toText("/proc/self/fd/", descriptor_); }
+
 bool File::isPrivate() const { return isUsersAlone(statusOf(*this)); }
 
 void File::writeAt(uint64_t offset, std::span<const std::byte> bytes) const {
@@ -174,8 +174,7 @@ void ReplacementFile::commit() {
   if (struct stat old{}; !isPrivate_ && stat(path_.c_str(), &old) == 0)
     fchmod(file_.descriptor(), old.st_mode & ACCESSPERMS);
   const bool named = access(temporary_.c_str(), F_OK) == 0;
-  if (!named &&
-      linkat(AT_FDCWD, descriptorPath(file_).c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)
+  if (!named && linkat(AT_FDCWD, file_.path().c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) != 0)
     failWithErrno("write", file_.name());
   if (rename(temporary_.c_str(), path_.c_str()) != 0) failWithErrno("write", file_.name());
 }
@@ -254,7 +253,7 @@ SharedLibrary::SharedLibrary(const std::string& name)
 void* SharedLibrary::find(const std::string& symbol) const { return dlsym(handle_.get(), symbol.c_str()); }
 
 LoadedCode::LoadedCode(std::span<const std::byte> sharedObject)
-    : file_(anonymousFileWith(sharedObject)), library_(descriptorPath(file_)) {}
+    : file_(anonymousFileWith(sharedObject)), library_(file_.path()) {}
 
 void* LoadedCode::symbol(const std::string& name) const {
   void* address = library_.find(name);

@@ -25,6 +25,8 @@ class File {
 
   int descriptor() const { return descriptor_; }
   const std::string& name() const { return name_; }
+  // One at which this process can open it again, even if it has no name.
+  std::string path() const;
   // Whether it is this user's, and closed to all others.
   bool isPrivate() const;
   void writeAt(uint64_t offset, std::span<const std::byte> bytes) const;

@@ -1,9 +1,7 @@
 #include "compiler/standalone/standalone.h"
 
-#include <llvm/Object/ArchiveWriter.h>
 #include <llvm/Support/JSON.h>
 
-#include <deque>
 #include <fstream>
 
 #include "compiler/pipeline.h"
@@ -91,19 +89,6 @@ const char* {0}_signature(void);
                        listed(artifact.outputs()), axes(artifact.inputs()), axes(artifact.outputs()));
 }
 
-std::string archiveOf(const std::vector<std::string>& objects) {
-  std::deque<std::string> names;
-  std::vector<llvm::NewArchiveMember> members;
-  members.reserve(objects.size());
-  for (const std::string& object : objects)
-    members.emplace_back(llvm::MemoryBufferRef(object, names.emplace_back(toText(members.size(), ".o"))));
-  auto archive =
-      llvm::writeArchiveToBuffer(members, llvm::SymtabWritingMode::NormalSymtab, llvm::object::Archive::K_GNU,
-                                 /*Deterministic=*/true, /*Thin=*/false);
-  if (!archive) fail("cannot make the library: ", llvm::toString(archive.takeError()));
-  return (*archive)->getBuffer().str();
-}
-
 void refuseToReplaceSource(const fs::path& path) {
   std::ifstream file(path);
   if (std::string line; std::getline(file, line) && line + "\n" != kMark)
@@ -152,7 +137,7 @@ void compileStandalone(const Source& source, const fs::path& output, const Compi
   for (const auto& kernel : artifact.program().executables[0]->modules)
     objects.emplace_back(kernel->code.begin(), kernel->code.end());
   write(output, isModule ? cpu::linkWasmModule(objects, {"model_plan", "model_run", "model_signature"})
-                         : archiveOf(objects));
+                         : cpu::archiveOf(objects));
   write(companion, std::string(kMark) + (isModule ? kLoaderSource : headerOf(artifact, name)));
 }
 

@@ -5,6 +5,9 @@
 
 namespace planish::cpu {
 
+// A static library.
+std::string archiveOf(const std::vector<std::string>& objects);
+
 // Links ELF objects into a shared object that imports nothing.
 std::string linkSharedObject(const std::vector<std::string>& objects);
 

@@ -1,4 +1,7 @@
-"""Memory stays flat. PLANISH_TEST_ENDURANCE=100 makes a million runs, and compiles ten thousand functions."""
+"""Memory stays flat. PLANISH_TEST_ENDURANCE=100 makes a million runs, and compiles ten thousand functions.
+
+Above 1, what a GPU's driver has left counts too, so no other process may use that GPU.
+"""
 
 import ctypes
 import gc
@@ -25,6 +28,7 @@ def holdings(device):
     return {
         "heap": heap.used + heap.mapped,
         "device": planish.memory_use(device).used_bytes,
+        "driver": -(planish.memory_use(device).free_bytes or 0) if TIMES > 1 and device != "cpu" else 0,
         "descriptors": len(list(Path("/proc/self/fd").iterdir())),
         "mappings": Path("/proc/self/maps").read_text().count("\n"),
     }
@@ -38,7 +42,7 @@ def assert_flat(device, work, warm_up, count):
         work(number)
     growth = {name: amount - before[name] for name, amount in holdings(device).items()}
     print(growth)
-    allowed = {"heap": 200_000, "device": 0, "descriptors": 0, "mappings": 10}
+    allowed = {"heap": 200_000, "device": 0, "driver": 8 << 20, "descriptors": 0, "mappings": 10}
     assert all(growth[name] <= allowed[name] for name in growth), growth
 
 

@@ -13,7 +13,7 @@ void readInput(std::string_view input);
 // Gives a path at which the bytes can be read, for as long as the file lives.
 inline std::filesystem::path pathWith(const File& file, std::string_view bytes) {
   file.writeAt(0, std::as_bytes(std::span(bytes)));
-  return toText("/proc/self/fd/", file.descriptor());
+  return file.path();
 }
 
 }  // namespace planish
