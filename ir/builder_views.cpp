@@ -184,6 +184,12 @@ Value pad(Value x, const Shape& before, const Shape& after, Scalar fill) {
 }
 
 Value concat(std::vector<Value> parts, int64_t axis) {
+  // Each part may be a buffer, of which one kernel can take only so many.
+  constexpr size_t kMostParts = 64;
+  if (parts.size() > kMostParts) {
+    const auto middle = parts.begin() + std::ssize(parts) / 2;
+    return concat({concat({parts.begin(), middle}, axis), concat({middle, parts.end()}, axis)}, axis);
+  }
   const Value first = parts.at(0);
   Graph& graph = first.graph();
   const int along = first.axis(axis);

@@ -20,6 +20,12 @@ int indexGrowthOf(mlir::Operation* op) {
                   1);
 }
 
+// How many more values a kernel reads, at most, if it computes this one.
+int addedInputs(mlir::Operation* op) {
+  const auto isRead = [](mlir::Value operand) { return !beforeMoves(operand).getDefiningOp<ir::SplatOp>(); };
+  return std::max(static_cast<int>(llvm::count_if(op->getOperands(), isRead)) - 1, 0);
+}
+
 struct BlockOrder {
   bool operator()(mlir::Operation* a, mlir::Operation* b) const { return a != b && a->isBeforeInBlock(b); }
 };
@@ -94,11 +100,13 @@ class Planner {
     std::vector<mlir::Operation*> taken{hero};
     std::set<mlir::Operation*, BlockOrder> waiting;
     size_t kept = 1;
+    int inputs = 1 + addedInputs(hero);
     while (!isStored(taken.back()->getResult(0)) && std::ssize(taken) < kMostFusedOperations) {
       waiting.insert(taken.back()->user_begin(), taken.back()->user_end());
       mlir::Operation* next = waiting.extract(waiting.begin()).value();
       auto place = follow(next, places);
-      if (!place) break;
+      inputs += addedInputs(next);
+      if (!place || inputs > kMostKernelInputs) break;
       places[next->getResult(0)] = std::move(*place);
       taken.push_back(next);
       if (waiting.empty() && (!ir::isPermutation(next) || isStored(next->getResult(0)))) kept = taken.size();
@@ -106,7 +114,10 @@ class Planner {
     taken.resize(kept);
     const mlir::Value result = taken.back()->getResult(0);
     stored_.insert(result);
-    for (mlir::Operation* op : taken) kernelOf_[op] = result;
+    for (mlir::Operation* op : taken) {
+      kernelOf_[op] = result;
+      addedInputs_[result] += addedInputs(op);
+    }
   }
 
   // Runs after all users of `op` have been placed.
@@ -119,10 +130,14 @@ class Planner {
     } else if (!isStored(value) && !isFree(op)) {
       const mlir::Value kernel = readings.front().first;
       if (readings.size() > kMostRecomputations || readings.back().first != kernel ||
-          ++sizes_[kernel] > kMostFusedOperations || indexGrowth_.lookup(value) > kMostIndexGrowth)
+          ++sizes_[kernel] > kMostFusedOperations || indexGrowth_.lookup(value) > kMostIndexGrowth ||
+          addedInputs_[kernel] + addedInputs(op) >= kMostKernelInputs)
         stored_.insert(value);
+      else
+        addedInputs_[kernel] += addedInputs(op);
     }
     if (isStored(value)) {
+      addedInputs_.try_emplace(value, addedInputs(op));
       readings.clear();
       readings.insert({value, 0});
     }
@@ -143,6 +158,7 @@ class Planner {
   llvm::DenseMap<mlir::Operation*, mlir::Value> kernelOf_;
   llvm::DenseMap<mlir::Value, llvm::SmallSetVector<Reading, 2>> readings_;
   llvm::DenseMap<mlir::Value, int> sizes_;
+  llvm::DenseMap<mlir::Value, int> addedInputs_;
   llvm::DenseMap<mlir::Value, double> indexGrowth_;
 };
 

@@ -49,7 +49,11 @@ void joinLaunches(ir::Graph& fused, const std::function<bool(ir::FusionOp)>& can
       return readsResultOf(fusion, earlier) || overwritesInputOf(fusion, earlier) ||
              (attends(fusion) && attends(earlier));
     };
-    if (launch.size() == kMostJoined || !canJoin(fusion) || llvm::any_of(launch, conflicts)) launch.clear();
+    size_t inputs = fusion.getInputs().size();
+    for (ir::FusionOp earlier : launch) inputs += earlier.getInputs().size() + 1;
+    if (launch.size() == kMostJoined || inputs > kMostKernelInputs || !canJoin(fusion) ||
+        llvm::any_of(launch, conflicts))
+      launch.clear();
     if (!launch.empty()) fusion->setAttr(kJoinsAttribute, fused.builder().getUnitAttr());
     if (canJoin(fusion)) launch.push_back(fusion);
   }

@@ -109,6 +109,8 @@ void numberFaults(ir::Graph& graph, std::vector<std::string>& messages);
 // A softmax or a normalize is decomposed within its fusion, and the last operation of that gets this
 // attribute.
 inline constexpr const char* kRowProgramAttribute = "row_program";
+// A kernel takes each buffer as an argument, of which OpenCL promises 128 and CUDA 512.
+inline constexpr int kMostKernelInputs = 120;
 void fuse(ir::Graph& graph);
 // A constant fusion runs while compiling.
 bool isConstantFusion(ir::FusionOp fusion);

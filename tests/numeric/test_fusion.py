@@ -185,3 +185,7 @@ def test_a_saved_program_gives_the_same_bits(device):
     feeds = feeds_for(TOKENS, BATCHES[2])
     again = planish.load(device.folder / "model.pln", device.name).run(feeds)
     assert [y.tobytes() for y in again.values()] == [y.tobytes() for y in program.run(feeds).values()]
+
+
+def test_more_inputs_than_a_kernel_can_take(device):
+    device.check(lambda op, *parts: op.Concat(*parts, axis=0), *[Input(3)] * 600)

@@ -128,3 +128,17 @@ def test_a_long_chain_of_functions_is_not_unrolled(tmp_path):
         return (tmp_path / "f.pln").stat().st_size
 
     assert size(10) < size(2)
+
+
+@pytest.mark.parametrize("operator", ["Concat <axis = 0>", "Sum"])
+@pytest.mark.parametrize("start", ["Neg(x)", "MatMul(x, x)"])
+def test_no_kernel_has_more_arguments_than_opencl_promises(tmp_path, operator, start):
+    names = [f"x{i}" for i in range(260)]
+    graph = f"""g (float[4, 4] x, {", ".join(f"float[4, 4] {name}" for name in names)}) => (y) {{
+        first = {start}
+        y = {operator} (first, {", ".join(names)})
+    }}"""
+    model = write_model(tmp_path / "m.onnx", graph)
+    planish.compile_to_file(model, tmp_path / "m.pln", targets="cuda:sm_80", dump=tmp_path)
+    code = "".join(file.read_text() for file in tmp_path.glob("*.ptx"))
+    assert 32 < max(entry.count(".param") for entry in re.findall(r"\.entry.*?\)", code, re.DOTALL)) <= 128
