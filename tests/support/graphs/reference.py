@@ -30,6 +30,10 @@ EXACT = set(
 )
 # These are exact where the result fits the type.
 ROUNDED_ONCE = {"Add", "Sub", "Mul", "Div"}
+# Of two zeros, these may give either.
+CHOOSERS = {"Clip", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "Relu"}
+# Beyond this, a sum of squares can overflow float32 on the way to a result that would fit.
+HUGE = 1e17
 # Their errors follow the size of the whole result, or 1, and not that of each element.
 ABSOLUTE = {
     "Attention",
@@ -76,11 +80,23 @@ def function_of(serialized):
     return lambda *inputs: evaluator.run(None, dict(zip(node.input, inputs, strict=True)))
 
 
+def in_float32(node, inputs):
+    inputs = [x.astype("float32") if x is not None and is_float(x.dtype) else x for x in inputs]
+    results = function_of(node.SerializeToString())(*inputs)
+    if node.op_type != "ReduceMean":
+        return results
+    # The evaluator rescues a sum that overflows, as neither NumPy nor ONNX Runtime does.
+    total = results[0] * np.float32(inputs[0].size / max(results[0].size, 1))
+    return [np.where(np.isinf(total), total, results[0])]
+
+
 class Evaluation:
     """With a generator of random numbers, it makes rounding errors of its own."""
 
     def __init__(self, dtypes, values, rng=None, splits=False):
         self.dtypes, self.values, self.rng, self.splits = dtypes, values, rng, splits
+        # As in one fused kernel. Random errors alone seldom come as near to a pole as that may.
+        self.widens_halves = rng and rng.random() < 0.2
 
     def run(self, nodes):
         for node in nodes:
@@ -113,24 +129,38 @@ class Evaluation:
             # An exponent that was no longer whole would give NaN.
             count = 1 if node.op_type == "Pow" else len(inputs)
             inputs[:count] = map(self.shaken, inputs[:count], node.input)
-        results = function_of(node.SerializeToString())(*inputs)
+        overflows = is_noisy and self.rng.random() < 0.25 and any(map(self.is_huge, inputs, node.input))
+        results = in_float32(node, inputs) if overflows else function_of(node.SerializeToString())(*inputs)
         for name, y in zip(node.output, map(widened, results), strict=False):
             dtype = self.dtypes[name]
             if isinstance(y, list):
                 yield y
             elif is_noisy and is_float(dtype):
                 yield self.rounded_somehow(y, name, node.op_type)
+            elif self.rng and is_float(dtype) and node.op_type in CHOOSERS:
+                yield self.with_any_zero(y)
             else:
                 yield y if self.rng and is_float(dtype) else widened(y.astype(dtype))
 
+    def is_huge(self, x, name):
+        is_narrow = name and self.dtypes[name].name in ("float32", "bfloat16")
+        return is_narrow and (np.abs(x[np.isfinite(x)]) > HUGE).any()
+
+    def precision(self, name):
+        dtype = self.dtypes[name]
+        return np.dtype("float32") if dtype.itemsize == 2 and self.widens_halves else dtype
+
     def noise(self, x, name):
-        return NOISE[self.dtypes[name].name] * self.rng.uniform(-1, 1, x.shape)
+        return NOISE[self.precision(name).name] * self.rng.uniform(-1, 1, x.shape)
+
+    def with_any_zero(self, x):
+        return np.where(x == 0, self.rng.choice([0.0, -0.0]), x)
 
     def shaken(self, x, name):
         if not name or not is_float(self.dtypes[name]):
             return x
-        # Nothing defines the sign of a zero that Max or a sum gives.
-        return np.where(x == 0, self.rng.choice([0.0, -0.0]), x * (1 + self.noise(x, name)))
+        # Nothing defines the sign of a zero that a sum gives.
+        return self.with_any_zero(x * (1 + self.noise(x, name)))
 
     def rounded_somehow(self, y, name, operator):
         dtype = self.dtypes[name]
@@ -141,10 +171,17 @@ class Evaluation:
             noisy = np.where(np.isinf(noisy), np.nan, noisy)
         if operator in ROUNDED_ONCE:
             noisy = np.where(widened(y.astype("float32").astype(dtype)) == y, y, noisy)
-        # A kernel keeps half precision as float32, and may flush what is about to underflow.
-        kept = np.dtype("float32") if dtype.itemsize == 2 and self.rng.random() < 0.5 else dtype
+        # A kernel may keep half precision as float32.
+        kept = (
+            np.dtype("float32") if dtype.itemsize == 2 and self.rng.random() < 0.5 else self.precision(name)
+        )
+        # It may flush what is about to underflow, or round that twice.
+        is_tiny = np.abs(noisy) < 4 * float(ml_dtypes.finfo(kept).tiny)
         if self.rng.random() < 0.5:
-            noisy = np.where(np.abs(noisy) < 4 * float(ml_dtypes.finfo(kept).tiny), 0, noisy)
+            noisy = np.where(is_tiny, 0, noisy)
+        elif operator not in ROUNDED_ONCE:
+            step = float(ml_dtypes.finfo(kept).smallest_subnormal) * self.rng.uniform(-1, 1, y.shape)
+            noisy = np.where(is_tiny & (y != 0), noisy + step, noisy)
         return widened(np.asarray(noisy).astype(kept))
 
 
