@@ -24,11 +24,15 @@ void failWithoutFunction(const char* function) {
 }
 
 const Api& api() {
-  static const Api& initialised = []() -> const Api& {
+  static const uint32_t forks = [] {
+    constexpr Result kNotInitialised = 3;
+    if (loadedApi().init.unchecked(0) == kNotInitialised)
+      fail("CUDA cannot start, as happens after a fork if the parent process was using it");
     loadedApi().init(0);
-    return loadedApi();
+    return forkCount();
   }();
-  return initialised;
+  if (forks != forkCount()) fail("CUDA cannot be used after a fork, since the parent process was using it");
+  return loadedApi();
 }
 
 }  // namespace planish::cuda

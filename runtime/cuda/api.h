@@ -144,7 +144,8 @@ struct Api {
   Call<GraphExec, Stream> graphLaunch{library, "cuGraphLaunch"};
 };
 
-// The initialised driver. Fails with the reason if this machine has none that works.
+// The initialised driver. Fails with the reason if this machine has none that works, or in the child of a
+// fork.
 const Api& api();
 
 }  // namespace planish::cuda

@@ -19,11 +19,7 @@ Gpu::Gpu(int ordinal) {
   api().primaryContextRetain(&context_, device);
 }
 
-Gpu::Scope::Scope(const Gpu& gpu) {
-  if (gpu.forks_ != forkCount())
-    fail("CUDA cannot be used after a fork, since the parent process was using it");
-  api().contextPush(gpu.context_);
-}
+Gpu::Scope::Scope(const Gpu& gpu) { api().contextPush(gpu.context_); }
 
 Gpu::Scope::~Scope() {
   ContextHandle popped = nullptr;

@@ -25,6 +25,10 @@ void check(cl_int result, const char* doing) {
     case CL_SUCCESS: return;
     case CL_MEM_OBJECT_ALLOCATION_FAILURE: fail("cannot ", doing, ": the device is out of memory");
     case CL_OUT_OF_HOST_MEMORY: fail("cannot ", doing, ": the host is out of memory");
+    // A kernel's own limit may be below its device's.
+    case CL_INVALID_WORK_GROUP_SIZE:
+    case CL_INVALID_WORK_ITEM_SIZE:
+      fail("cannot ", doing, ": a kernel has too many threads. Compile for a target with +threads=128");
     // OpenCL has no word for a lost device, and drivers choose among these.
     case CL_OUT_OF_RESOURCES:
     case CL_DEVICE_NOT_AVAILABLE:

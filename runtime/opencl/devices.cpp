@@ -37,6 +37,9 @@ bool takesPtx(cl_device_id device) {
 
 // Null if it has all that every kernel needs.
 const char* lackOf(cl_device_id device) {
+  // The embedded profile may lack 64-bit integers, infinities and rounding to nearest.
+  if (textOf(device, CL_DEVICE_PROFILE) != "FULL_PROFILE") return "the full profile";
+  if (numberOf<cl_bool>(device, CL_DEVICE_ENDIAN_LITTLE) == 0) return "little-endian memory";
   if (!takesSpirv(device) && !takesPtx(device)) return "SPIR-V";
   if ((numberOf<cl_bitfield>(device, CL_DEVICE_SVM_CAPABILITIES) & CL_DEVICE_SVM_COARSE_GRAIN_BUFFER) == 0)
     return "shared virtual memory";

@@ -46,6 +46,7 @@ class Survey {
     if (all_.properties.apiVersion < VK_API_VERSION_1_2) return;
     attach(all_, from11_);
     attach(all_, from12_);
+    if (all_.properties.apiVersion >= VK_API_VERSION_1_3) attach(all_, buffers_);
     if (offers(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) attach(all_, sizes_);
     if (offers(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) attach(all_, multiprocessors_);
     api().vkGetPhysicalDeviceProperties2(handle, &all_);
@@ -105,7 +106,8 @@ class Survey {
     for (const VkMemoryHeap& heap : std::span(memory.memoryHeaps, memory.memoryHeapCount))
       if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0) largest = std::max(largest, heap.size);
     device_.info.totalBytes = static_cast<int64_t>(largest);
-    device_.info.maxTensorBytes = static_cast<int64_t>(std::min(largest, from11_.maxMemoryAllocationSize));
+    device_.info.maxTensorBytes =
+        static_cast<int64_t>(std::min({largest, from11_.maxMemoryAllocationSize, buffers_.maxBufferSize}));
   }
 
   void chooseQueue() {
@@ -183,6 +185,8 @@ class Survey {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV multiprocessors_{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+  VkPhysicalDeviceMaintenance4Properties buffers_{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES, .maxBufferSize = UINT64_MAX};
   bool hasHalves_ = false;
   PhysicalDevice device_;
 };

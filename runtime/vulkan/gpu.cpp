@@ -97,7 +97,12 @@ Buffer Gpu::makeBuffer(size_t bytes, bool isMapped) const {
                                             .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   const VkMemoryAllocateInfo memory{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, isMapped ? nullptr : &addressed,
                                     needs.size, memoryTypeFor(needs.memoryTypeBits, isMapped)};
-  buffer.memory = make(api().vkAllocateMemory, api().vkFreeMemory, memory, doing.c_str());
+  // A driver need not notice this itself.
+  if (allocations_ >= physical_.limits.maxMemoryAllocationCount)
+    check(VK_ERROR_TOO_MANY_OBJECTS, doing.c_str());
+  const Owned<VkDeviceMemory> made = make(api().vkAllocateMemory, api().vkFreeMemory, memory, doing.c_str());
+  ++allocations_;
+  buffer.memory = {made.get(), [this, made](VkDeviceMemory) { --allocations_; }};
   check(api().vkBindBufferMemory(device_, buffer.handle.get(), buffer.memory.get(), 0), doing.c_str());
   if (isMapped) {
     check(api().vkMapMemory(device_, buffer.memory.get(), 0, VK_WHOLE_SIZE, 0,

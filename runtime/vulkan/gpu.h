@@ -101,6 +101,7 @@ class Gpu {
   const PhysicalDevice& physical_;
   VkDevice device_;
   VkPhysicalDeviceMemoryProperties memory_{};
+  mutable std::atomic<uint32_t> allocations_ = 0;
   VkPipelineLayout layout_ = nullptr;
   std::mutex queueMutex_;
   VkQueue queue_ = nullptr;

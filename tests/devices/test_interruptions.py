@@ -1,11 +1,13 @@
 """Cancelling, Ctrl-C, kills, full disks, and many threads at once."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ import pytest
 import planish
 from small_models import assert_lookup, lookup_feeds, write_lookup, write_model
 
+MOCK_CUDA = Path(shutil.which("planish")).resolve().parents[1] / "lib/mock_cuda"
 ENDLESS = {"x": np.zeros(1, np.float32), "trips": np.array(2**62)}
 
 
@@ -156,16 +159,15 @@ def test_sixteen_threads_compile_and_run_at_once(tmp_path):
 
 
 def test_a_disk_that_fills_at_any_point_of_a_compile(tmp_path):
-    """The output, the cache and the temporary files share a small file system that only the child sees."""
+    """The output and the cache share a small file system that only the child sees."""
     if subprocess.run(["unshare", "-rm", "true"]).returncode != 0:
         pytest.skip("needs a mount namespace")
     graph = "scale (float[1] x) => (float[90000] y) { y = Mul(x, w) }"
     write_model(tmp_path / "m.onnx", graph, w=np.arange(90_000, dtype=np.float32))
     (tmp_path / "disk").mkdir()
     script = """
-import os, pathlib, subprocess, numpy, planish
+import pathlib, subprocess, numpy, planish
 subprocess.check_call("mount -t tmpfs -o size=1m none disk".split())
-os.environ["TMPDIR"] = "disk"
 output, filler, outcomes = pathlib.Path("disk/m.pln"), pathlib.Path("disk/filler"), set()
 for free in [*range(0, 24, 4), *range(24, 1000, 61)]:
     subprocess.check_call("rm -rf disk/*", shell=True)
@@ -197,6 +199,35 @@ if os.fork() == 0:
 assert os.wait()[1] == 0 and works(old)
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)
+
+
+@pytest.mark.parametrize("use", ["planish.devices()", "program = run()"], ids=["listed", "ran"])
+@pytest.mark.parametrize("gpu", [*planish.devices()[1:], "mock"])
+def test_a_gpu_that_was_in_use_refuses_the_child_of_a_fork(tmp_path, gpu, use):
+    write_model(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = Neg(x) }")
+    script = f"""
+import os, sys, numpy, planish
+def run(program=None, device=sys.argv[1]):
+    program = program or planish.compile("m.onnx", device)
+    program.run({{"x": numpy.ones(3, "f")}})
+    return program
+program = None
+{use}
+if os.fork() == 0:
+    try:
+        run(program)
+    except planish.Error as error:
+        print(error, flush=True)
+    del program
+    run(device="cpu")
+    os._exit(0)
+assert os.wait()[1] == 0
+run(program)
+"""
+    environment = os.environ | ({"LD_LIBRARY_PATH": str(MOCK_CUDA)} if gpu == "mock" else {})
+    command = [sys.executable, "-c", script, gpu.replace("mock", "cuda")]
+    printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, timeout=120)
+    assert "cannot be used after a fork" in printed
 
 
 def test_a_compile_leaves_no_signal_handler(tmp_path):

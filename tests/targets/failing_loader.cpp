@@ -1,5 +1,5 @@
 // Stands in for the loaders of Vulkan and OpenCL. It passes calls on to the real ones, which REAL_VULKAN and
-// REAL_OPENCL name, but fails as a device would while FAILURE is "memory" or "lost".
+// REAL_OPENCL name, but fails as a device would while FAILURE is "memory", "lost" or "few".
 #include <dlfcn.h>
 
 #include <cstdio>
@@ -24,6 +24,12 @@ Function real(const char* library, const char* name) {
 PFN_vkAllocateMemory allocateMemory;
 PFN_vkWaitForFences waitForFences;
 PFN_vkCreatePipelineCache createCache;
+PFN_vkGetPhysicalDeviceProperties2 getProperties;
+
+void getPropertiesOrLower(VkPhysicalDevice device, VkPhysicalDeviceProperties2* all) {
+  getProperties(device, all);
+  if (fails("few")) all->properties.limits.maxMemoryAllocationCount = 50;
+}
 
 VkResult allocateOrFail(VkDevice device, const VkMemoryAllocateInfo* info,
                         const VkAllocationCallbacks* callbacks, VkDeviceMemory* memory) {
@@ -78,6 +84,8 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char* name) 
   if (std::string_view(name) == "vkWaitForFences") return replace(found, waitForFences, waitOrFail);
   if (std::string_view(name) == "vkCreatePipelineCache")
     return replace(found, createCache, createCacheAndTell);
+  if (std::string_view(name) == "vkGetPhysicalDeviceProperties2")
+    return replace(found, getProperties, getPropertiesOrLower);
   return found;
 }
 

@@ -92,21 +92,14 @@ del program
     assert lost.startswith("cannot run on the device: the device was lost")
 
 
-@pytest.mark.parametrize("kind", PRESENT)
-def test_the_child_of_a_fork_gets_an_error_and_not_a_hang(printed, kind):
+@pytest.mark.skipif("vulkan" not in PRESENT, reason="needs a Vulkan device")
+def test_more_allocations_than_vulkan_allows(printed, failing):
     script = """
-program = planish.compile(model, device)
-run(program)
-if os.fork() == 0:
-    attempt(lambda: run(program))
-    del program
-    sys.stdout.flush()
-    os._exit(0)
-assert os.wait()[1] == 0
-run(program)
+attempt(lambda: [planish.tensor(np.ones(1), device) for _ in range(100)])
+run(planish.compile(model, device))
 """
-    (message,) = printed(script, kind)
-    assert "cannot be used after a fork" in message
+    (message,) = printed(script, "vulkan", **failing, FAILURE="few")
+    assert message.endswith("the device has too many allocations")
 
 
 @pytest.mark.parametrize("kind", PRESENT)
