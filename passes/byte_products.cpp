@@ -127,7 +127,12 @@ Value byteProduct(ir::ContractionOp product, Quantized a, Quantized b, DType lhs
   const ir::Shape& shape = ir::shapeOf(product);
   shiftTo(lhsType == DType::i8 ? DType::i8 : DType::u8, a);
   shiftTo(DType::i8, b);
-  const Value lhs = rebuilt(a.operand, cast(a.bytes, lhsType), a.zero);
+  // Where there is room, a single zero point is taken out first, which leaves most elements small.
+  if (lhsType == DType::i16 && ir::product(a.zero.shape()) == 1 && !isSplatOf(a.zero.mlir(), 0)) {
+    a.bytes = cast(a.bytes, lhsType) - cast(reshape(a.zero, {}), lhsType);
+    a.zero = full(graph, {1, 1, 1}, lhsType, 0);
+  }
+  const Value lhs = rebuilt(a.operand, a.bytes, a.zero);
   const Value rhs = rebuilt(b.operand, b.bytes, b.zero);
   Value sums = graph.create<ir::ContractionOp>(shape, DType::i32, lhs.mlir(), rhs.mlir(), mlir::StringAttr());
 

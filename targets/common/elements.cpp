@@ -63,7 +63,10 @@ Val Elements::read(mlir::Value tensor, const Coordinates& at) {
   for (const auto& [coordinates, value] : known_[tensor])
     if (coordinates == at && kernel_.isVisible(value)) return value;
   mlir::Operation* op = tensor.getDefiningOp();
-  const Val value = op ? compute(op, at) : fromStorage(fetch(tensor, at), ir::typeOf(tensor).storage());
+  const ir::TensorType type = ir::typeOf(tensor);
+  Val value = op ? compute(op, at) : fromStorage(fetch(tensor, at), type.storage());
+  if (!op && isInteger(type.dtype()) && type.storage() != type.dtype())
+    value = cast(value, type.storage(), type.dtype());
   known_[tensor].emplace_back(at, value);
   return value;
 }

@@ -12,7 +12,6 @@ constexpr int kMostRowsWhileDecoding = 4;
 // Steps that share one load of a word of codes, and of its scale.
 constexpr int64_t kStepsDecodedTogether = 16;
 constexpr int64_t kPrefetchedCodeBytes = 4096;
-constexpr int64_t kFewRows = 64;
 constexpr int kMostSplitSums = 12;
 // Up to this depth, passing a tile's sums through memory is a noticeable share of its time.
 constexpr int64_t kLongestShortDepth = 128;
@@ -22,8 +21,7 @@ class ContractionEmitter : ProductEmitter {
   explicit ContractionEmitter(Task& task) : ProductEmitter(task), depth_(schedule_.depth) {}
 
   std::string emit() {
-    if (!ir::traceOperand(op_.getLhs(), ir::indicesOver(ir::shapeOf(op_.getLhs()))).guards.empty())
-      makeZeros();
+    makeZeros();
     if (schedule_.tabulatesSteps) makeStepTable();
 
     const auto multiplyAll = [&](const std::vector<int>& heights) {
@@ -68,42 +66,19 @@ class ContractionEmitter : ProductEmitter {
                   [&](const Expr& k) { task_.at(steps_, k).store(task_.value(offsetAt(k) - offsetAt(0))); });
   }
 
-  // What a row reads where its window lies in the padding.
-  void makeZeros() {
-    const Expr count = ir::roundUp(schedule_.run.length * tile_.step(), tile_.lanes);
-    const mlir::Type element = task_.input(ir::operandRoot(op_.getLhs())).elementType();
-    zeros_ = task_.allocate(element, count);
-    const Val zero = task_.make<mlir::LLVM::ZeroOp>(element);
-    task_.forEachVector(count, tile_.lanes,
-                        [&](const Expr& at, const Lanes& lanes) { task_.store(zeros_, at, zero, lanes); });
-  }
-
-  // As where they are a batch. Short tiles are then worth the time that it takes to compile them well.
-  bool hasFewRows() const { return decodes_ || passes::typicalSize(rows_) <= kFewRows; }
-
-  // The heights that are compiled, tallest first. A tile between two repeats its last row.
-  std::vector<int> heights() const {
-    std::set<int, std::greater<>> heights;
-    if (!provablyAtMost(rows_, tile_.rows - 1)) heights.insert(tile_.rows);
-    const int64_t step = std::gcd<int64_t>((rows_ - rows_.constantTerm()).knownDivisor(), tile_.rows);
-    for (int rest = 1; rest < tile_.rows; ++rest)
-      if ((rest - rows_.constantTerm()) % step == 0)
-        heights.insert(rows_.isConstant() || rest <= (hasFewRows() ? 3 : 1) ? rest : rest + rest % 2);
-    return {heights.begin(), heights.end()};
-  }
-
   void multiplyAndFinish(const Work& work, const std::vector<int>& heights) {
     const auto throughMemory = [&] {
       evictVectors();
-      multiplyWithFittingRows(work, heights);
+      withFittingHeight(work.rows, heights, [&](int height) { keep(work, multiply(work, height)); });
       task_.when(work.stage - (schedule_.stagesPerPanel - 1),
                  [&] { finish(work.rows.first, work.rows.count, work.panel, work.sums); });
     };
     // A long epilogue would gain little, and take long to compile once for each sum.
     const auto isCheap = [](mlir::Operation& op) {
+      using enum ir::ScalarOp;
       auto map = mlir::dyn_cast<ir::MapOp>(op);
-      return !map || map.getFunction() == ir::ScalarOp::add || map.getFunction() == ir::ScalarOp::mul ||
-             map.getFunction() == ir::ScalarOp::maximum || map.getFunction() == ir::ScalarOp::minimum;
+      return !map || llvm::is_contained({add, sub, mul, maximum, minimum, less, select, cast, bitcast},
+                                        map.getFunction());
     };
     if (schedule_.stagesPerPanel != 1 || decodes_ || !llvm::all_of(task_.fusion().body(), isCheap) ||
         !provablyAtMost(depth_, kLongestShortDepth) || columns_.knownDivisor() % tile_.width() != 0)
@@ -120,28 +95,6 @@ class ContractionEmitter : ProductEmitter {
       }
     };
     task_.when(work.rows.count - tile_.rows, inRegisters, throughMemory);
-  }
-
-  // LLVM keeps an epilogue's constants in registers from tile to tile, and with only 16 it then spills the
-  // sums.
-  void evictVectors() {
-    const Processor& processor = task_.processor();
-    if (processor.architecture != Architecture::x86 || processor.vectorRegisters > 16) return;
-    std::vector<std::string> clobbers(processor.vectorRegisters);
-    for (const auto [number, clobber] : llvm::enumerate(clobbers)) clobber = toText("~{xmm", number, "}");
-    task_.assembly("", llvm::join(clobbers, ","), {}, {});
-  }
-
-  void multiplyWithFittingRows(const Work& work, llvm::ArrayRef<int> heights) {
-    if (heights.size() <= 1) return keep(work, multiply(work, heights.empty() ? 1 : heights[0]));
-    task_.when(
-        work.rows.count - heights[1] - 1, [&] { keep(work, multiply(work, heights[0])); },
-        [&] { multiplyWithFittingRows(work, heights.drop_front()); });
-  }
-
-  void keep(const Work& work, const Vals& sums) const {
-    for (const auto [i, sum] : llvm::enumerate(sums))
-      (work.sums + static_cast<int64_t>(i) * tile_.lanes).store(sum);
   }
 
   Vals multiply(const Work& work, int height, bool isWhole = false) {
@@ -181,27 +134,11 @@ class ContractionEmitter : ProductEmitter {
     const Expr& length = schedule_.run.length;
     const Expr start = (work.stage * schedule_.runsPerStage + run) * length;
     const DType storage = ir::typeOf(ir::operandRoot(op_.getLhs())).storage();
-    const auto accessOf = [&](const Expr& row) {
-      return ir::traceOperand(op_.getLhs(),
-                              Coordinates{batch_, row, schedule_.tabulatesSteps ? 0 : start * tile_.step()});
-    };
-    const Expr firstOffset = accessOf(rows[0]).offset();
-    std::vector<std::pair<Pointer, Val>> left;
-    for (const Expr& row : rows) {
-      const ir::Access access = accessOf(row);
-      Pointer address = task_.at(task_.input(access.root), access.offset());
-      Val stride = task_.value(schedule_.run.stride);
-      if (const Val isInside = task_.allHold(access.guards)) {
-        address = {select(isInside, address.address(), zeros_.address()), address.elementType()};
-        if (schedule_.run.stride != tile_.step()) stride = select(isInside, stride, 0);
-      }
-      left.emplace_back((access.offset() - firstOffset).isConstant() ? address : task_.pinned(address),
-                        stride);
-    }
+    const std::vector<LeftRun> left = leftRuns(rows, schedule_.tabulatesSteps ? 0 : start);
     const std::vector<Columns> right = columnsOf(work.panel);
     const bool decodesHere = decodes_ && !decoded_;
     const mlir::Type word =
-        tile_.step() > 1 ? task_.integerType(32 * tile_.dot.rows) : left[0].first.elementType();
+        tile_.step() > 1 ? task_.integerType(32 * tile_.dot.rows) : left[0].address.elementType();
     const int loaded = stepsLoadedTogether(word);
     // Half of a turn's weights. Pairing rows leaves a core little room for other instructions.
     const int64_t prefetchedLines =
@@ -321,7 +258,6 @@ class ContractionEmitter : ProductEmitter {
   }
 
   Expr depth_;
-  Pointer zeros_;
   Pointer steps_;
   // While tiles read a decoded stage.
   std::optional<Pointer> decoded_;
@@ -331,6 +267,7 @@ class ContractionEmitter : ProductEmitter {
 
 std::string emitContraction(Task& task) {
   const RegisterTile tile = chooseTile(mlir::cast<ir::ContractionOp>(task.fusion().hero()), task.processor());
+  if (tile.hasNarrowSums) return emitNarrowSums(task);
   return tile.inTileRegisters ? emitTileProduct(task) : ContractionEmitter(task).emit();
 }
 

@@ -161,6 +161,22 @@ void choosePrecisions(ir::Graph& graph, const Processor& processor, const passes
   }
 }
 
+// Sorting the rows pays if they are deep, and meet enough columns.
+void chooseNarrowSums(ir::Graph& graph, ir::ContractionOp product, const Processor& processor) {
+  constexpr int64_t kLeastDepth = 64;
+  constexpr int64_t kLeastColumns = 64;
+  const ir::Shape& weights = ir::shapeOf(product.getRhs());
+  const ir::Run run = ir::longestRun(product.getLhs(), 2);
+  if (!processor.dot.narrowIntrinsic || ir::dtypeOf(product.getRhs()) == ir::dtypeOf(product) ||
+      weights[1].asConstant() < kLeastDepth || weights[2].asConstant() < kLeastColumns || run.stride != 1 ||
+      run.length.knownDivisor() % kNarrowGroup != 0)
+    return;
+  product->setAttr(kNarrowSumsAttribute, graph.builder().getUnitAttr());
+  graph.insertBefore(product);
+  if (ir::dtypeOf(product.getLhs()) == DType::i16)
+    product.getRhsMutable().set((cast(graph(product.getRhs()), DType::u8) + kWeightBias).mlir());
+}
+
 void layOutProduct(ir::Graph& graph, ir::ContractionOp product, const Processor& processor,
                    const passes::Constness& isConstant) {
   const RegisterTile tile = chooseTile(product, processor);
@@ -231,6 +247,8 @@ void layOutAttention(ir::Graph& graph, ir::AttentionOp attention) {
 }  // namespace
 
 void chooseLayouts(ir::Graph& graph, const Processor& processor) {
+  for (ir::ContractionOp product : graph.body().getOps<ir::ContractionOp>())
+    chooseNarrowSums(graph, product, processor);
   const passes::Constness isConstant(graph);
   storeResultsWide(graph, isConstant);
   choosePrecisions(graph, processor, isConstant);

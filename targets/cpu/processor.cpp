@@ -20,8 +20,9 @@ std::vector<Processor> knownProcessors() {
   const Features bf16 = plus(avx512, {"avx512vnni", "avx512bf16"});
   const Features amx = plus(bf16, {"amx-tile", "amx-int8", "amx-bf16"});
   const Features i8mm{"neon", "dotprod", "i8mm"};
-  // Bytes are multiplied as 16-bit numbers where nothing better is exact: `pmaddubsw` saturates.
-  const auto pairs = [](const char* intrinsic) { return DotInstruction{intrinsic, DType::i16, 2}; };
+  const auto pairs = [](const char* intrinsic, const char* narrow = nullptr) {
+    return DotInstruction{.intrinsic = intrinsic, .lhs = DType::i16, .depth = 2, .narrowIntrinsic = narrow};
+  };
   const auto quads = [](const char* intrinsic, DType lhs) { return DotInstruction{intrinsic, lhs, 4, true}; };
   const auto halves = [](const char* intrinsic) { return DotInstruction{intrinsic, DType::bf16, 2, true}; };
   const DotInstruction wideQuads = quads("llvm.x86.avx512.vpdpbusd.512", DType::u8);
@@ -36,9 +37,9 @@ std::vector<Processor> knownProcessors() {
     {"cpu:amx",        x86, amx,                          64, 32, 2048 * kKiB, wideQuads, {}, true, wideHalves, Tiles::real},
     {"cpu:avx512bf16", x86, bf16,                         64, 32, 1024 * kKiB, wideQuads, {}, true, wideHalves},
     {"cpu:avx512vnni", x86, plus(avx512, {"avx512vnni"}), 64, 32, 1024 * kKiB, wideQuads},
-    {"cpu:avx512",     x86, avx512,                       64, 32, 1024 * kKiB, pairs("llvm.x86.avx512.pmaddw.d.512")},
+    {"cpu:avx512",     x86, avx512,                       64, 32, 1024 * kKiB, pairs("llvm.x86.avx512.pmaddw.d.512", "llvm.x86.avx512.pmaddubs.w.512")},
     {"cpu:avxvnni",    x86, plus(avx2, {"avxvnni"}),      32, 16, 1024 * kKiB, quads("llvm.x86.avx512.vpdpbusd.256", DType::u8)},
-    {"cpu:avx2",       x86, avx2,                         32, 16,  512 * kKiB, pairs("llvm.x86.avx2.pmadd.wd")},
+    {"cpu:avx2",       x86, avx2,                         32, 16,  512 * kKiB, pairs("llvm.x86.avx2.pmadd.wd", "llvm.x86.avx2.pmadd.ub.sw")},
     {"cpu:sse4.2",     x86, {"sse4.2"},                   16, 16,  256 * kKiB, pairs("llvm.x86.sse2.pmadd.wd"), kBeforeAvx2, false},
     {"cpu:sse2",       x86, {"sse2"},                     16, 16,  256 * kKiB, pairs("llvm.x86.sse2.pmadd.wd"), kBeforeSse4},
     {"cpu:scalar",     x86, {"sse2"},                      4, 16,  256 * kKiB, pairs(nullptr), kBeforeSse4, false},

@@ -17,6 +17,8 @@ struct DotInstruction {
   bool accumulates = false;
   // With 2, it multiplies two rows by two columns.
   int rows = 1;
+  // One that multiplies twice as many bytes, but sums each pair in only 16 bits.
+  const char* narrowIntrinsic = nullptr;
 };
 
 // What is made of other instructions, since generated code calls no library.

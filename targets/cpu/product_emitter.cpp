@@ -1,5 +1,6 @@
 #include "targets/cpu/product_emitter.h"
 
+#include "passes/matching.h"
 #include "passes/passes.h"
 
 namespace planish::cpu {
@@ -65,6 +66,72 @@ void ProductEmitter::forEachPanel(const Rows& rows, const Expr& stage,
     }
     body(work);
   });
+}
+
+bool ProductEmitter::hasFewRows() const {
+  constexpr int64_t kFewRows = 64;
+  return decodes_ || passes::typicalSize(rows_) <= kFewRows;
+}
+
+std::vector<int> ProductEmitter::heights() const {
+  std::set<int, std::greater<>> heights;
+  if (!provablyAtMost(rows_, tile_.rows - 1)) heights.insert(tile_.rows);
+  const int64_t step = std::gcd<int64_t>((rows_ - rows_.constantTerm()).knownDivisor(), tile_.rows);
+  for (int rest = 1; rest < tile_.rows; ++rest)
+    if ((rest - rows_.constantTerm()) % step == 0)
+      heights.insert(rows_.isConstant() || rest <= (hasFewRows() ? 3 : 1) ? rest : rest + rest % 2);
+  return {heights.begin(), heights.end()};
+}
+
+void ProductEmitter::withFittingHeight(const Rows& rows, llvm::ArrayRef<int> heights,
+                                       const std::function<void(int)>& body) {
+  if (heights.size() <= 1) return body(heights.empty() ? 1 : heights[0]);
+  task_.when(
+      rows.count - heights[1] - 1, [&] { body(heights[0]); },
+      [&] { withFittingHeight(rows, heights.drop_front(), body); });
+}
+
+void ProductEmitter::makeZeros() {
+  if (ir::traceOperand(op_.getLhs(), ir::indicesOver(ir::shapeOf(op_.getLhs()))).guards.empty()) return;
+  const Expr count = ir::roundUp(schedule_.run.length * tile_.step(), tile_.lanes);
+  const mlir::Type element = task_.input(ir::operandRoot(op_.getLhs())).elementType();
+  zeros_ = task_.allocate(element, count);
+  const Val zero = task_.make<mlir::LLVM::ZeroOp>(element);
+  task_.forEachVector(count, tile_.lanes,
+                      [&](const Expr& at, const Lanes& lanes) { task_.store(zeros_, at, zero, lanes); });
+}
+
+std::vector<ProductEmitter::LeftRun> ProductEmitter::leftRuns(const Coordinates& rows,
+                                                              const Expr& firstStep) {
+  const auto accessOf = [&](const Expr& row) {
+    return ir::traceOperand(op_.getLhs(), Coordinates{batch_, row, firstStep * tile_.step()});
+  };
+  const Expr firstOffset = accessOf(rows[0]).offset();
+  std::vector<LeftRun> left;
+  for (const Expr& row : rows) {
+    const ir::Access access = accessOf(row);
+    Pointer address = task_.at(task_.input(access.root), access.offset());
+    Val stride = task_.value(schedule_.run.stride);
+    if (const Val isInside = task_.allHold(access.guards)) {
+      address = {select(isInside, address.address(), zeros_.address()), address.elementType()};
+      if (schedule_.run.stride != tile_.step()) stride = select(isInside, stride, 0);
+    }
+    left.push_back({(access.offset() - firstOffset).isConstant() ? address : task_.pinned(address), stride});
+  }
+  return left;
+}
+
+void ProductEmitter::evictVectors() {
+  const Processor& processor = task_.processor();
+  if (processor.architecture != Architecture::x86 || processor.vectorRegisters > 16) return;
+  std::vector<std::string> clobbers(processor.vectorRegisters);
+  for (const auto [number, clobber] : llvm::enumerate(clobbers)) clobber = toText("~{xmm", number, "}");
+  task_.assembly("", llvm::join(clobbers, ","), {}, {});
+}
+
+void ProductEmitter::keep(const Work& work, const Vals& sums) const {
+  for (const auto [i, sum] : llvm::enumerate(sums))
+    (work.sums + static_cast<int64_t>(i) * tile_.lanes).store(sum);
 }
 
 void ProductEmitter::finish(const Expr& firstRow, const Expr& rows, const Expr& panel, const Pointer& sums) {

@@ -29,8 +29,26 @@ class ProductEmitter {
     Pointer prefetch;
   };
 
+  // Where a run of one row starts, and how far apart its steps are.
+  struct LeftRun {
+    Pointer address;
+    Val stride;
+  };
+
   void forEachTile(const std::function<void(const Rows&)>& body);
   void forEachPanel(const Rows& rows, const Expr& stage, const std::function<void(const Work&)>& body);
+  // As where they are a batch. Short tiles are then worth the time that it takes to compile them well.
+  bool hasFewRows() const;
+  // The heights that are compiled, tallest first. A tile between two repeats its last row.
+  std::vector<int> heights() const;
+  void withFittingHeight(const Rows& rows, llvm::ArrayRef<int> heights, const std::function<void(int)>& body);
+  // What a row reads where its window lies in the padding. Call before `leftRuns`.
+  void makeZeros();
+  std::vector<LeftRun> leftRuns(const Coordinates& rows, const Expr& firstStep);
+  // LLVM keeps an epilogue's constants in registers from tile to tile, and with only 16 it then spills the
+  // sums.
+  void evictVectors();
+  void keep(const Work& work, const Vals& sums) const;
   // Takes the sums through the rest of the fusion.
   void finish(const Expr& firstRow, const Expr& rows, const Expr& panel, const Pointer& sums);
 
@@ -55,11 +73,13 @@ class ProductEmitter {
   Pointer sums_;
 
  private:
+  Pointer zeros_;
   Expr blockStart_;
   Expr firstTile_;
   Expr endTile_;
 };
 
 std::string emitTileProduct(Task& task);
+std::string emitNarrowSums(Task& task);
 
 }  // namespace planish::cpu

@@ -32,6 +32,8 @@ bool rowsStepAlike(mlir::Value lhs) {
 }
 
 DotInstruction dotOf(ir::ContractionOp contraction, const Processor& processor) {
+  if (contraction->hasAttr(kNarrowSumsAttribute))
+    return {processor.dot.narrowIntrinsic, ir::dtypeOf(contraction.getLhs()), 4};
   if (ir::dtypeOf(contraction.getRhs()) != ir::dtypeOf(contraction)) return processor.dot;
   return contraction.getPrecision() ? processor.halfDot : DotInstruction{};
 }
@@ -78,6 +80,7 @@ RegisterTile chooseTile(ir::ContractionOp contraction, const Processor& processo
     const double cost = static_cast<double>(llvm::alignTo(columns, tile.width())) * (1 + loads / 4);
     if (cost < leastCost) std::tie(best, leastCost) = std::pair(tile, cost);
   }
+  best.hasNarrowSums = contraction->hasAttr(kNarrowSumsAttribute);
   return best;
 }
 
@@ -105,11 +108,13 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
   schedule.run.stride = schedule.run.stride * tile.step();
   if (tile.inTileRegisters) {
     run = depth;
-  } else if (run != depth && provablyAtMost(run, kShortestRun - 1) && rowsStepAlike(contraction.getLhs())) {
+  } else if (!tile.hasNarrowSums && run != depth && provablyAtMost(run, kShortestRun - 1) &&
+             rowsStepAlike(contraction.getLhs())) {
     schedule.tabulatesSteps = true;
     run = depth;
   }
-  if (!tile.inTileRegisters && depth.isConstant() && run.isConstant() && typicalDepth > stageDepth) {
+  if (!tile.inTileRegisters && !tile.hasNarrowSums && depth.isConstant() && run.isConstant() &&
+      typicalDepth > stageDepth) {
     const int64_t shorter = largestDivisorUpTo(run.constantTerm(), stageDepth);
     if (shorter * 8 >= std::min(stageDepth, run.constantTerm())) run = shorter;
     schedule.runsPerStage =
@@ -130,6 +135,11 @@ ProductSchedule scheduleProduct(ir::ContractionOp contraction, const Processor& 
     if (tile.inTileRegisters && strideOfWholeRows(contraction.getLhs(), kTileRows * tile.step()))
       schedule.panelsPerStage = largestDivisorUpTo(
           panels, typicalDepth > kStepsInFirstLevel ? 1 : std::min<int64_t>(panels / 12, 4));
+    // Enough of them must share the sorting of a tile's rows.
+    constexpr int64_t kPanelsPerSorting = 12;
+    if (tile.hasNarrowSums)
+      schedule.panelsPerStage =
+          std::max(schedule.panelsPerStage, largestDivisorUpTo(panels, kPanelsPerSorting));
     // With no next stage to make room for, threads can keep to their own rows from kernel to kernel.
     // With few rows, weights of half a stage take less time than sharing them would.
     if (schedule.stagesPerPanel == 1 &&

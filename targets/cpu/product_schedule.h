@@ -9,6 +9,12 @@ namespace planish::cpu {
 // Starting a run shorter than this costs more than a table of offsets, or than writing padding out.
 inline constexpr int64_t kShortestRun = 16;
 
+// On a product of bytes that sums groups of `kNarrowGroup` in 16 bits. If its left operand is int16, the
+// right one is stored as uint8, with `kWeightBias` added.
+inline constexpr const char* kNarrowSumsAttribute = "narrow_sums";
+inline constexpr int kNarrowGroup = 16;
+inline constexpr int kWeightBias = 128;
+
 // The sums that stay in registers.
 struct RegisterTile {
   int rows;
@@ -16,6 +22,7 @@ struct RegisterTile {
   int lanes;
   DotInstruction dot;
   bool inTileRegisters = false;
+  bool hasNarrowSums = false;
 
   // How much of the depth one lane takes at once.
   int step() const { return dot.depth; }

@@ -65,6 +65,8 @@ class Task : public codegen::Kernel {
   Pointer asBytes(const Pointer& address) { return {address.address(), integerType(8)}; }
   // The same address, which LLVM will not compute again inside a later loop.
   Pointer pinned(const Pointer& address);
+  // On x86, the same vector, which LLVM computes before any that is settled later.
+  Val settled(Val x) { return assembly("", "=v,0", x.type(), {x})[0]; }
   // Into the second-level cache. The address need not be valid.
   void prefetch(const Pointer& address);
 

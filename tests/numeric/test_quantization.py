@@ -70,11 +70,63 @@ def test_a_product_of_constant_bytes(device, rows):
     assert_agree(actual, (wide(a) @ wide(b) + 1).astype(np.int32))
 
 
+def near_16_bits(rows, depth, zero):
+    """In one row of eight, elements that meet in a 16-bit sum total just what it holds, or a little more."""
+    rng = np.random.default_rng([rows, depth, zero])
+    totals = rng.choice([126, 127, 128, 129, 130, 254, 255, 256, 257, 258], (rows, depth // 16, 2))
+    shares = rng.multinomial(totals, rng.dirichlet([0.3] * 8, totals.shape))
+    shares *= rng.choice([-1, 1], (*totals.shape, 1)) if zero else 1
+    shares *= rng.random((*totals.shape, 1)) < 1 / 8
+    centered = shares.reshape(rows, -1, 2, 4, 2).swapaxes(2, 3).reshape(rows, depth)
+    return np.clip(centered + zero, 0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize("zero", [0, 1, 131])
+@pytest.mark.parametrize(("target", "flag"), [("cpu:avx2", "avx2"), ("cpu:avx512", "avx512bw")])
+def test_sums_in_16_bits_never_overflow(tmp_path, target, flag, zero):
+    if flag not in Path("/proc/cpuinfo").read_text():
+        pytest.skip(f"needs {flag}")
+    b = codes(288, 75, dtype="int8")
+    b[:, ::5], b[:, 1::5] = -128, 127
+    kernel = b.T.reshape(75, 3, 3, 32).transpose(0, 3, 1, 2).copy()
+
+    def build(op, a, image):
+        planes = op.Transpose(image, perm=[0, 3, 1, 2])
+        return [
+            op.MatMulInteger(a, b, np.uint8(zero)),
+            op.ConvInteger(planes, kernel, np.uint8(zero), pads=[1] * 4),
+        ]
+
+    model = make_model(build, Input("m", 288, dtype="uint8"), Input(1, "h", 5, 32, dtype="uint8"))
+    program = Device("cpu", target, tmp_path).compile(model)
+    for rows in (1, 2, 3, 5, 6, 100):
+        feeds = {
+            "x0": near_16_bits(rows, 288, zero),
+            "x1": near_16_bits(rows, 160, zero).reshape(1, -1, 5, 32),
+        }
+        for actual, expected in zip(program.run(feeds).values(), onnx_reference(model)(feeds), strict=True):
+            assert_agree(actual, expected)
+    assert sum("in 16 bits" in row["description"] for row in program.profile(feeds)) == 2
+
+
 @pytest.mark.skipif("avx512bw" not in Path("/proc/cpuinfo").read_text(), reason="needs AVX-512")
 def test_bytes_on_avx512_without_vnni(tmp_path):
     a, b = codes(19, 131), codes(131, 150, dtype="int8")
     actual = Device("cpu", "cpu:avx512", tmp_path).run(lambda op, x: op.MatMulInteger(x, b), a)
     assert_agree(actual, (wide(a) @ wide(b)).astype(np.int32))
+
+
+@pytest.mark.parametrize("zero", [np.uint8(0), np.uint8(77), np.int8(-7)], ids=repr)
+def test_a_product_is_rounded_on_its_way_through_bytes(device, zero):
+    a, b, limits = codes(9, 40) // 16, codes(40, 24, dtype="int8") // 8, np.iinfo(zero.dtype)
+
+    def build(op, x):
+        y = op.MatMul(op.DequantizeLinear(x, 1.0), op.DequantizeLinear(b, 1.0))
+        return [op.DequantizeLinear(op.QuantizeLinear(y, scale, zero), 3.0, zero) for scale in (4.0, 7.0)]
+
+    for actual, scale in zip(device.run(build, a), (4, 7), strict=True):
+        stored = np.clip(np.rint(wide(a) @ wide(b) / scale) + zero, limits.min, limits.max)
+        assert_agree(actual, (3 * (stored - zero)).astype(np.float32))
 
 
 @PAIRS
