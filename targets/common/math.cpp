@@ -39,7 +39,8 @@ Val expOfSum(Val x, Val tail) {
   // Two steps reach the subnormal numbers and infinity.
   const Val exponent = bitsOf(shifted) - bitsOf(shifter);
   const Val half = exponent >> 1;
-  return fraction * powerOfTwo(half, x) * powerOfTwo(exponent - half, x);
+  // A plain product could be fused into a user's sum, and then never overflow.
+  return fma(fraction * powerOfTwo(half, x), powerOfTwo(exponent - half, x), 0);
 }
 
 // For x <= 0. The product with log2(e) rounds, which costs a unit in the last place for each unit of x.

@@ -46,3 +46,10 @@ def test_every_reader_of_a_half_value_sees_it_rounded_alike(device, half):
     positions, same = device.compile(make_model(build, *inputs)).run(feeds).values()
     assert_agree(positions, (feeds["x0"].astype(float) @ w.astype(float)).astype(half).argmin(0))
     assert same.all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_exponential_overflows_before_it_is_added_to(device, dtype):
+    x, lowest = np.array([np.inf, 1000, 1000], dtype), np.finfo(dtype).min
+    y = device.run(lambda op, x, c: op.Add(op.Exp(x), c), x, np.array([-np.inf, -np.inf, lowest], dtype))
+    np.testing.assert_array_equal(y, [np.nan, np.nan, np.inf])

@@ -35,23 +35,12 @@ CHOOSERS = {"Clip", "GlobalMaxPool", "Max", "MaxPool", "Min", "ReduceMax", "Redu
 # Beyond this, a sum of squares can overflow float32 on the way to a result that would fit.
 HUGE = 1e17
 # Their errors follow the size of the whole result, or 1, and not that of each element.
-ABSOLUTE = {
-    "Attention",
-    "Conv",
-    "DFT",
-    "Det",
-    "GRU",
-    "Gelu",
-    "GridSample",
-    "LSTM",
-    "LogSoftmax",
-    "LpPool",
-    "ReduceL2",
-    "RNN",
-    "Resize",
-}
-
-
+ABSOLUTE = set(
+    """Attention Conv DFT Det GRU Gelu GridSample GroupNormalization InstanceNormalization LSTM
+    LayerNormalization LogSoftmax LpPool ReduceL2 RNN Resize""".split()  # noqa: SIM905
+)
+# Beyond this a result may lie near a pole, where it is its reciprocal that strays a little.
+STEEP = 1e3
 # CUDA splits their float32 operands in two, which turns an infinity into NaN.
 PRODUCTS = {"Conv", "Einsum", "Gemm", "MatMul"}
 
@@ -214,7 +203,11 @@ def mismatch(case, feeds, outputs, splits=False):
             if y.dtype.kind == "f":
                 with np.errstate(all="ignore"):
                     spread = np.abs(other - exact)
-                    excused &= ~np.isfinite(spread) | (np.abs(y - exact) <= MARGIN * spread)
+                    is_near = np.abs(y - exact) <= MARGIN * spread
+                    is_near |= (np.abs(exact) > STEEP) & (
+                        np.abs(1 / y - 1 / exact) <= MARGIN * np.abs(1 / other - 1 / exact)
+                    )
+                    excused &= ~np.isfinite(spread) | is_near
             wrong[name] = wrong[name] & ~excused
     for name, places in wrong.items():
         if places.any():
