@@ -31,4 +31,12 @@ void ArtifactWriter::finish(const format::ProgramT& program) {
   file_.writeAt(0, std::as_bytes(std::span(&header, 1)));
 }
 
+std::shared_ptr<const Artifact> writtenInMemory(const std::string& name,
+                                                const std::function<void(ArtifactWriter&)>& write) {
+  const File file = File::anonymous(name);
+  ArtifactWriter writer(file);
+  write(writer);
+  return std::make_shared<const Artifact>(MappedFile(file));
+}
+
 }  // namespace planish

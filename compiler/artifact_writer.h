@@ -7,14 +7,13 @@
 #include <functional>
 #include <span>
 
-#include "runtime/artifact_generated.h"
-#include "runtime/os.h"
+#include "runtime/artifact.h"
 
 namespace planish {
 
 class ArtifactWriter {
  public:
-  // `file` is empty: a ReplacementFile's for a compile to disk, an anonymous one for a compile in memory.
+  // `file` is empty.
   explicit ArtifactWriter(const File& file) : file_(file) {}
 
   // `fill` gets zeroed memory on a kBufferAlignment boundary. Several threads may call this at once.
@@ -26,5 +25,9 @@ class ArtifactWriter {
   const File& file_;
   std::atomic<uint64_t> weightBytes_ = 0;
 };
+
+// `name` is for error messages.
+std::shared_ptr<const Artifact> writtenInMemory(const std::string& name,
+                                                const std::function<void(ArtifactWriter&)>& write);
 
 }  // namespace planish

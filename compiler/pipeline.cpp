@@ -9,6 +9,7 @@
 #include "ir/index_maps.h"
 #include "passes/long_work.h"
 #include "passes/passes.h"
+#include "runtime/candidates.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cpu/cpu_target.h"
 #include "targets/cuda/cuda_target.h"
@@ -27,7 +28,7 @@ Targets makeTargets(const CompileOptions& options) {
   for (const std::string& name :
        llvm::SetVector<std::string, std::vector<std::string>, std::set<std::string>>(names.begin(),
                                                                                      names.end())) {
-    const std::string family = name.substr(0, name.find_first_of(":+-"));
+    const std::string family = familyOf(name);
     if (family == "cpu")
       cpus.push_back(name);
     else if (family == "wasm")

@@ -87,10 +87,8 @@ std::shared_ptr<const Artifact> artifactOf(const Source& source, const CompileOp
   const std::string key = cache ? keyOf(source, options) : "";
   if (auto found = cache ? cache->find(key) : nullptr) return found;
 
-  const File file = File::anonymous(source.name);
-  ArtifactWriter writer(file);
-  compileSource(source, options, writer);
-  auto artifact = std::make_shared<const Artifact>(MappedFile(file));
+  auto artifact =
+      writtenInMemory(source.name, [&](ArtifactWriter& writer) { compileSource(source, options, writer); });
   // A source that changed meanwhile may have given the artifact of its new content.
   if (cache && keyOf(source, options) == key) cache->store(key, *artifact);
   return artifact;

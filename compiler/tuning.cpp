@@ -32,10 +32,8 @@ class Trial {
   static std::shared_ptr<const Artifact> compiled(const Source& source, CompileOptions options,
                                                   const PipelineMode& mode) {
     options.dumpDirectory.clear();
-    const File file = File::anonymous(source.name);
-    ArtifactWriter writer(file);
-    source.compile(options, writer, mode);
-    return std::make_shared<const Artifact>(MappedFile(file));
+    return writtenInMemory(source.name,
+                           [&](ArtifactWriter& writer) { source.compile(options, writer, mode); });
   }
 
   Program program_;
@@ -44,8 +42,10 @@ class Trial {
 
 Device deviceToTuneOn(const std::vector<std::string>& targets) {
   if (targets.size() != 1) fail("tuning needs one target, not ", targets.size());
-  const Device device = Device::parse(targets[0].substr(0, targets[0].find_first_of(":+-")));
+  const Device device = Device::parse(familyOf(targets[0]));
   if (device.isHost()) fail("only a GPU's kernels can be tuned, and the target is '", targets[0], "'");
+  for (const DeviceInfo& info : devicesOf(device.kind))
+    if (info.target == targets[0]) return info.device;
   return describe(device).device;
 }
 

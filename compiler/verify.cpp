@@ -85,10 +85,10 @@ class Verifier {
  private:
   Program build(Probe& probe, const CompileOptions& options, const LoadOptions& loadOptions,
                 const PipelineMode& mode) const {
-    const File file = File::anonymous(model_.string());
-    ArtifactWriter writer(file);
-    compileGraph([&] { return importOnnx(model_, options, &probe); }, options, writer, mode);
-    return load(std::make_shared<const Artifact>(MappedFile(file)), loadOptions);
+    const auto write = [&](ArtifactWriter& writer) {
+      compileGraph([&] { return importOnnx(model_, options, &probe); }, options, writer, mode);
+    };
+    return load(writtenInMemory(model_.string(), write), loadOptions);
   }
 
   Program optimised(Probe& probe) const { return build(probe, options_.compile, options_.load, {}); }

@@ -27,7 +27,7 @@ target_link_libraries(planish_onnx_proto PUBLIC ${private_protobuf})
 planish_component(
   onnx MLIR
   SOURCES dependencies.cpp import.cpp model_file.cpp node.cpp operators.cpp single_operator.cpp padded_sequence.cpp
-          ops/attention.cpp ops/bits.cpp ops/control.cpp ops/detection.cpp ops/elementwise.cpp ops/fused.cpp
+          walker.cpp ops/attention.cpp ops/bits.cpp ops/control.cpp ops/detection.cpp ops/elementwise.cpp ops/fused.cpp
           ops/indexing.cpp ops/normalization.cpp ops/packed_weights.cpp ops/products.cpp ops/quantization.cpp
           ops/random.cpp ops/recurrent.cpp ops/reductions.cpp ops/sampling.cpp ops/scattering.cpp
           ops/sequences.cpp ops/shapes.cpp ops/signals.cpp ops/windows.cpp

@@ -1,56 +1,17 @@
-// Walks a model's graphs and functions, and hands each node to its operator's importer.
+// Gives a graph the model's inputs, outputs and states. The walker records what lies between them.
 #include "compiler/onnx/import.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/ADT/StringMap.h>
 #include <llvm/ADT/StringSet.h>
 #include <llvm/Support/JSON.h>
 
-#include "compiler/onnx/dependencies.h"
-#include "compiler/onnx/model_file.h"
-#include "compiler/onnx/single_operator.h"
+#include "compiler/onnx/walker.h"
 #include "planish/printable.h"
 
 namespace planish::importer {
 namespace {
 
 using Shapes = std::map<std::string, std::vector<int64_t>>;
-
-// Functions can call each other without end, or double the graph at each level.
-constexpr int kDeepestNesting = 64;
-constexpr int64_t kMostNodes = 1'000'000;
-
-void requireWithinLimits(int depth, int64_t nodes) {
-  if (depth > kDeepestNesting) fail("functions and subgraphs nest more than ", kDeepestNesting, " deep");
-  if (nodes > kMostNodes) fail("the model expands to more than ", kMostNodes, " nodes");
-}
-
-// Thrown for a node that reads what a faulty node should have made. It adds nothing to the report.
-struct FollowsFromFault {};
-
-// The names of one graph, or of one call of a function.
-struct Scope {
-  Scope* parent = nullptr;
-  int depth = 0;
-  int64_t opset = 0;
-  Attributes callAttributes;
-  std::string nodePrefix;
-  std::vector<Expr> loopCounters;
-  llvm::StringMap<const onnx::TensorProto*> initializers;
-  llvm::StringMap<std::optional<Binding>> values;  // none where a fault was reported
-};
-
-bool isDefaultDomain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
-
-std::string nameOf(const onnx::NodeProto& node) { return node.name().empty() ? node.output(0) : node.name(); }
-
-std::string operatorOf(const onnx::NodeProto& node) {
-  return (isDefaultDomain(node.domain()) ? "" : node.domain() + ".") + node.op_type();
-}
-
-std::string titleOf(const onnx::NodeProto& node, const std::string& prefix) {
-  return toText("node '", prefix, nameOf(node), "' (", operatorOf(node), ")");
-}
 
 // Callers get these names as C strings, Python strings and JSON.
 void requireText(const onnx::ValueInfoProto& port) {
@@ -59,16 +20,6 @@ void requireText(const onnx::ValueInfoProto& port) {
   for (const std::string& name : names)
     if (!llvm::json::isUTF8(name) || llvm::is_contained(name, '\0'))
       fail("the name '", printable(name), "' is not UTF-8 text");
-}
-
-int64_t defaultOpset(const Repeated<onnx::OperatorSetIdProto>& imports, int64_t fallback) {
-  for (const auto& entry : imports) {
-    if (!isDefaultDomain(entry.domain())) continue;
-    if (entry.version() > kNewestOpset)
-      fail("the model uses opset ", entry.version(), ", and the newest supported one is ", kNewestOpset);
-    return entry.version();
-  }
-  return fallback;
 }
 
 // From the inputs that `patterns` match to their outputs.
@@ -97,20 +48,14 @@ std::map<std::string, std::string> pairStates(const std::map<std::string, std::s
 class Importer {
  public:
   Importer(const std::filesystem::path& path, const CompileOptions& options, Probe* probe, Graph& graph)
-      : file_(path), options_(options), probe_(probe), graph_(graph) {
-    for (const auto& function : file_.model().functions())
-      functions_.try_emplace({function.domain(), function.name(), function.overload()}, &function);
-    std::map<const onnx::FunctionProto*, int64_t> known;
-    countNodes(file_.model().graph().node(), 0, known);
-  }
+      : file_(path), options_(options), probe_(probe), graph_(graph), walker_(file_, graph, probe) {}
 
   void importModel() {
     const onnx::GraphProto& main = file_.model().graph();
     if (main.output().empty()) fail("the model has no outputs");
     llvm::for_each(main.input(), requireText);
     llvm::for_each(main.output(), requireText);
-    Scope scope{.opset = defaultOpset(file_.model().opset_import(), 0)};
-    addInitializers(scope, main);
+    Scope scope = walker_.mainScope();
     nextOfState_ = pairStates(options_.state, namesOf(main.input()), namesOf(main.output()));
     const Names wanted = wantedOutputs(namesOf(main.output()));
     addInputs(scope, main, options_.shapes);
@@ -120,19 +65,18 @@ class Importer {
     if (probe_ && probe_->nodeCount) {
       importUpToCut(scope, nodes, wanted);
     } else {
-      importNodes(scope, nodes);
+      walker_.importNodes(scope, nodes);
       // A name that is listed twice is one entry of the results.
       llvm::StringSet<> missing(llvm::from_range, wanted);
       for (const auto& output : main.output())
-        if (missing.erase(output.name())) attempt([&] { addOutput(scope, output); });
+        if (missing.erase(output.name())) walker_.attempt([&] { addOutput(scope, output); });
     }
-    reportFaults();
+    walker_.reportFaults();
   }
 
   Values recordWith(const std::map<std::string, Value>& given, const Names& wanted) {
     const onnx::GraphProto& main = file_.model().graph();
-    Scope scope{.opset = defaultOpset(file_.model().opset_import(), 0)};
-    addInitializers(scope, main);
+    Scope scope = walker_.mainScope();
     for (const auto& [name, value] : given) {
       const auto input =
           llvm::find_if(main.input(), [&](const auto& declared) { return declared.name() == name; });
@@ -147,11 +91,11 @@ class Importer {
       }
       scope.values[name] = value;
     }
-    importNodes(scope, neededNodes(main.node(), wanted));
-    reportFaults();
+    walker_.importNodes(scope, neededNodes(main.node(), wanted));
+    walker_.reportFaults();
     Values results;
     for (const std::string& name : wanted) {
-      const Binding bound = lookUp(scope, name);
+      const Binding bound = walker_.lookUp(scope, name);
       if (!std::holds_alternative<Value>(bound) || !std::get<Value>(bound))
         fail("'", name, "' is not a tensor");
       results.push_back(std::get<Value>(bound));
@@ -160,23 +104,6 @@ class Importer {
   }
 
  private:
-  void reportFaults() const {
-    if (faults_.size() == 1) fail(faults_.front());
-    if (!faults_.empty())
-      fail("the model has ", faults_.size(), " problems:\n  ", llvm::join(faults_, "\n  "));
-  }
-
-  // Carries on after a fault, so that one message can list them all.
-  void attempt(llvm::function_ref<void()> step) {
-    try {
-      step();
-    } catch (const Error& error) {
-      faults_.insert(error.what());
-    } catch (const FollowsFromFault&) {
-      assert(!faults_.empty());
-    }
-  }
-
   Names wantedOutputs(const Names& all) const {
     for (const std::string& name :
          llvm::concat<const std::string>(options_.outputs, options_.lastPositionOnly))
@@ -187,13 +114,6 @@ class Importer {
     return wanted;
   }
 
-  void addInitializers(Scope& scope, const onnx::GraphProto& proto) {
-    for (const auto& tensor : proto.initializer()) scope.initializers[tensor.name()] = &tensor;
-    if (!proto.sparse_initializer().empty())
-      graph_.fail("tensor '", proto.sparse_initializer(0).values().name(),
-                  "' is sparse, which is not supported");
-  }
-
   void addInputs(Scope& scope, const onnx::GraphProto& main, const Shapes& shapes) {
     Names names;
     for (const auto& input : main.input()) {
@@ -202,7 +122,7 @@ class Importer {
       if (!scope.values.try_emplace(input.name()).second) fail("two inputs are named '", input.name(), "'");
       names.push_back(input.name());
       const auto fixed = shapes.find(input.name());
-      attempt([&] {
+      walker_.attempt([&] {
         graph_.beginNode("");
         const Value x = addInput(input, fixed == shapes.end() ? nullptr : &fixed->second);
         graph_.beginNode(toText("input '", input.name(), "'"));
@@ -250,7 +170,7 @@ class Importer {
 
   void addOutput(Scope& scope, const onnx::ValueInfoProto& output) {
     graph_.beginNode(toText("output '", output.name(), "'"));
-    const Binding bound = lookUp(scope, output.name());
+    const Binding bound = walker_.lookUp(scope, output.name());
     const auto* value = std::get_if<Value>(&bound);
     if (!value || !*value) graph_.fail("only tensors are supported as outputs");
     bool isState = false;
@@ -270,167 +190,26 @@ class Importer {
     graph_.addOutput(output.name(), wanted, axisNames);
   }
 
-  Binding lookUp(Scope& innermost, const std::string& name) {
-    if (name.empty()) return Value();
-    for (Scope* scope = &innermost; scope; scope = scope->parent) {
-      if (const auto found = scope->values.find(name); found != scope->values.end()) {
-        if (!found->second) throw FollowsFromFault();
-        return *found->second;
-      }
-      if (const onnx::TensorProto* tensor = scope->initializers.lookup(name)) {
-        std::optional<Binding>& slot = scope->values[name];
-        return slot.emplace(file_.constant(graph_, *tensor));
-      }
-    }
-    graph_.fail("'", name, "' is not an input, an initializer or the output of a node");
-  }
-
   void importUpToCut(Scope& scope, llvm::ArrayRef<const onnx::NodeProto*> nodes, const Names& wanted) {
     const auto kept = nodes.take_front(*probe_->nodeCount);
-    importNodes(scope, kept);
+    walker_.importNodes(scope, kept);
     llvm::StringSet<> read(llvm::from_range, wanted);
     for (const onnx::NodeProto* node : nodes.drop_front(kept.size())) read.insert_range(namesReadBy(*node));
     for (const onnx::NodeProto* node : kept) {
       for (const std::string& name : node->output()) {
         if (!read.contains(name)) continue;
-        const Binding bound = lookUp(scope, name);
+        const Binding bound = walker_.lookUp(scope, name);
         if (const auto* value = std::get_if<Value>(&bound); value && *value) graph_.addOutput(name, *value);
       }
     }
-  }
-
-  void importNodes(Scope& scope, llvm::ArrayRef<const onnx::NodeProto*> nodes) {
-    for (const onnx::NodeProto* node : nodes) {
-      // A loop's body may be recorded more than once.
-      requireWithinLimits(scope.depth, ++nodeCount_);
-      for (const std::string& name : node->output()) scope.values[name].reset();
-      attempt([&] {
-        std::vector<Binding> results = importNode(scope, *node).items;
-        for (const auto [i, name] : llvm::enumerate(node->output())) {
-          if (name.empty()) continue;
-          if (i >= results.size()) graph_.fail("it has no output ", i, " ('", name, "')");
-          if (auto* tensor = std::get_if<Value>(&results[i]); tensor && *tensor) {
-            requirePlausibleSize(*tensor);
-            *tensor = withShortSizes(*tensor);
-          }
-          scope.values[name] = results[i];
-        }
-      });
-    }
-  }
-
-  Results importBody(Scope& scope, const Repeated<onnx::NodeProto>& nodes, const Names& outputs) {
-    importNodes(scope, neededNodes(nodes, outputs));
-    std::vector<Binding> results;
-    for (const std::string& name : outputs) results.push_back(lookUp(scope, name));
-    return results;
-  }
-
-  Results importNode(Scope& scope, const onnx::NodeProto& node) {
-    const std::string title = titleOf(node, scope.nodePrefix);
-    graph_.beginNode(title);
-
-    Attributes attributes;
-    for (const auto& attribute : node.attribute()) {
-      if (attribute.ref_attr_name().empty())
-        attributes[attribute.name()] = &attribute;
-      else if (scope.callAttributes.contains(attribute.ref_attr_name()))
-        attributes[attribute.name()] = scope.callAttributes[attribute.ref_attr_name()];
-    }
-    const onnx::FunctionProto* function = findFunction(node);
-    const auto custom = customOperators().find(operatorOf(node));
-    const Operator* row =
-        function || custom ? nullptr : &findOperator(operatorOf(node), scope.opset, node, attributes);
-    onnx::AttributeProto seed;
-    if (probe_ && row && llvm::is_contained(llvm::split(row->attributes, ' '), "seed") &&
-        attributes.try_emplace("seed", &seed).second) {
-      probe_->hasUnseededNodes = true;
-      seed.set_type(node.op_type() == "Dropout" ? onnx::AttributeProto::INT : onnx::AttributeProto::FLOAT);
-      seed.set_i(probe_->seed + nodeCount_);
-      seed.set_f(static_cast<float>(seed.i()));
-    }
-    std::vector<Binding> inputs;
-    for (const std::string& input : node.input()) inputs.push_back(lookUp(scope, input));
-    if (function) {
-      Scope inner{nullptr,
-                  scope.depth + 1,
-                  defaultOpset(function->opset_import(), scope.opset),
-                  attributes,
-                  scope.nodePrefix + nameOf(node) + "/",
-                  scope.loopCounters};
-      return call(inner, *function, inputs);
-    }
-    const auto importSubgraph = [&](const onnx::GraphProto& body, const std::vector<Binding>& arguments,
-                                    const std::optional<Expr>& counter) {
-      Scope inner{&scope,           scope.depth + 1,   scope.opset, scope.callAttributes,
-                  scope.nodePrefix, scope.loopCounters};
-      if (counter) inner.loopCounters.push_back(*counter);
-      addInitializers(inner, body);
-      if (std::ssize(arguments) > body.input_size())
-        graph_.fail("its body takes ", body.input_size(), " inputs, not ", arguments.size());
-      for (const auto [input, argument] : llvm::zip(body.input(), arguments))
-        inner.values[input.name()] = argument;
-      Results results = importBody(inner, body.node(), namesOf(body.output()));
-      graph_.beginNode(title);
-      return results;
-    };
-    const Node seen(graph_,
-                    {node, scope.opset, inputs, attributes, &file_, scope.loopCounters, importSubgraph});
-    return custom ? (*custom)(seen) : row->import(seen);
-  }
-
-  const onnx::FunctionProto* findFunction(const onnx::NodeProto& node) const {
-    const auto found = functions_.find({node.domain(), node.op_type(), node.overload()});
-    return found == functions_.end() ? nullptr : found->second;
-  }
-
-  // With calls expanded. This refuses at once what the import would take minutes to.
-  int64_t countNodes(const Repeated<onnx::NodeProto>& nodes, int depth,
-                     std::map<const onnx::FunctionProto*, int64_t>& known) const {
-    if (nodes.empty()) return 0;
-    requireWithinLimits(depth, nodes.size());
-    int64_t count = nodes.size();
-    for (const onnx::NodeProto& node : nodes) {
-      for (const auto& attribute : node.attribute())
-        count += countNodes(attribute.g().node(), depth + 1, known);
-      if (const onnx::FunctionProto* function = findFunction(node)) {
-        if (!known.contains(function))
-          known.emplace(function, countNodes(function->node(), depth + 1, known));
-        count += known[function];
-      }
-      requireWithinLimits(depth, count);
-    }
-    return count;
-  }
-
-  const Operator& findOperator(const std::string& type, int64_t opset, const onnx::NodeProto& node,
-                               const Attributes& attributes) const {
-    const Operator& row = importer::findOperator(graph_, type, node.input_size(), attributes);
-    if (isDefaultDomain(node.domain()) && opset < row.firstOpset)
-      graph_.fail("this operator is supported from opset ", row.firstOpset, ", and the model uses opset ",
-                  opset);
-    return row;
-  }
-
-  Results call(Scope& scope, const onnx::FunctionProto& function, std::vector<Binding> arguments) {
-    if (std::ssize(arguments) > function.input_size())
-      graph_.fail("it has ", arguments.size(), " inputs, but takes at most ", function.input_size());
-    arguments.resize(function.input_size());
-    for (const auto [name, argument] : llvm::zip(function.input(), arguments)) scope.values[name] = argument;
-    for (const auto& fallback : function.attribute_proto())
-      scope.callAttributes.try_emplace(fallback.name(), &fallback);
-    return importBody(scope, function.node(), {function.output().begin(), function.output().end()});
   }
 
   ModelFile file_;
   const CompileOptions& options_;
   Probe* probe_;
   Graph& graph_;
-  // By domain, name and overload.
-  std::map<std::array<std::string_view, 3>, const onnx::FunctionProto*> functions_;
+  Walker walker_;
   std::map<std::string, std::string> nextOfState_;
-  llvm::SetVector<std::string, Names, std::set<std::string>> faults_;
-  int64_t nodeCount_ = 0;
 };
 
 }  // namespace
@@ -440,7 +219,6 @@ std::unique_ptr<planish::ir::Graph> planish::importOnnx(const std::filesystem::p
                                                         const CompileOptions& options, Probe* probe) {
   auto graph = std::make_unique<ir::Graph>();
   importer::Importer(path, options, probe, *graph).importModel();
-
   return graph;
 }
 

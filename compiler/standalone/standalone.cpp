@@ -121,10 +121,10 @@ void compileStandalone(const Source& source, const fs::path& output, const Compi
 
   const std::string name = isModule ? "model" : identifierOf(stem);
   const std::unique_ptr<codegen::Target> target = cpu::makeTarget(processors[0], cpu::Linking::none);
-  const File file = File::anonymous(source.name);
-  ArtifactWriter writer(file);
-  source.compile(options, writer, {.target = target.get(), .kernelPrefix = name + "_"});
-  const Artifact artifact{MappedFile(file)};
+  const auto compiled = writtenInMemory(source.name, [&](ArtifactWriter& writer) {
+    source.compile(options, writer, {.target = target.get(), .kernelPrefix = name + "_"});
+  });
+  const Artifact& artifact = *compiled;
   if (artifact.program().blocks.size() != 1 || !artifact.program().states.empty())
     fail(
         "a static library or a WebAssembly module cannot have state, branches, loops or sizes that depend on "
