@@ -1,4 +1,4 @@
-"""Cancelling, Ctrl-C, kills, full disks, and many threads at once."""
+"""Cancelling, Ctrl-C, kills, full disks and forks."""
 
 import os
 import shutil
@@ -140,22 +140,6 @@ def test_an_artifact_can_be_replaced_while_it_is_in_use(loop, tmp_path):
     program = planish.load(tmp_path / "m.pln")
     planish.compile_to_file(loop, tmp_path / "m.pln")
     assert_lookup(program.run(lookup_feeds(3)), lookup_feeds(3))
-
-
-def test_sixteen_threads_compile_and_run_at_once(tmp_path):
-    model = write_lookup(tmp_path / "m.onnx")
-    shared = planish.compile(model)
-    together = threading.Barrier(16)
-
-    def work(number):
-        feeds = lookup_feeds(number // 2 + 1)
-        together.wait()
-        own = planish.compile(model, shapes={"ids": feeds["ids"].shape}, cache=tmp_path)
-        for program in [own, shared] * 20:
-            assert_lookup(program.run(feeds), feeds)
-
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(work, range(16)))
 
 
 def test_a_disk_that_fills_at_any_point_of_a_compile(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import struct
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -12,13 +13,23 @@ from graphs.generate import generate
 import planish
 
 
-def models(count=1500):
+def random_models(count):
     return (x for seed in range(count) if len(x := generate(seed).model().SerializeToString()) < 3000)
+
+
+def models():
+    """The numeric tests leave their models behind, and reach operators that random graphs lack."""
+    yield from random_models(1500)
+    tests = Path(__file__).parents[1] / "numeric"
+    with tempfile.TemporaryDirectory() as folder:
+        own = "not node_cases and not random_graphs"
+        subprocess.check_call(["pytest", "-q", tests, "-k", own, "--basetemp", folder])
+        yield from {x for path in Path(folder).rglob("*.onnx") if len(x := path.read_bytes()) < 6000}
 
 
 def artifacts():
     with tempfile.TemporaryDirectory() as folder:
-        for model in models(30):
+        for model in random_models(30):
             Path(folder, "m.onnx").write_bytes(model)
             planish.compile_to_file(Path(folder, "m.onnx"), Path(folder, "m.pln"))
             whole = Path(folder, "m.pln").read_bytes()
