@@ -19,8 +19,8 @@ def together(work):
 
 
 def layer(x, w):
-    h = planish.layer_norm(planish.tanh(x @ w))[None, None]
-    return planish.sort(planish.attention(h, h, h)[0, 0]).sum(axis=0)
+    h = planish.layer_norm(planish.tanh(x @ w))
+    return planish.softmax(h).sum(axis=0)
 
 
 @pytest.mark.parametrize("device", ["cpu", "auto"])
@@ -53,7 +53,9 @@ def test_they_record_and_compile_the_same_bytes_for_each_target(tmp_path):
 
     def work(number):
         recording = planish.jit(layer).record(np.ones((9, 16), "f"), np.ones((16, 16), "f"))
-        recording.save(tmp_path / f"{number}.pln", targets=targets[number % 4])
+        recording.save(
+            tmp_path / f"{number}.pln", targets=targets[number % 4], shapes={"x": (9, 16), "w": (16, 16)}
+        )
         return (tmp_path / f"{number}.pln").read_bytes()
 
     files = together(work)

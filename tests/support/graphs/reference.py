@@ -39,8 +39,6 @@ ABSOLUTE = set(
     """Attention Conv DFT Det GRU Gelu GridSample GroupNormalization InstanceNormalization LSTM
     LayerNormalization LogSoftmax LpPool ReduceL2 RNN Resize""".split()  # noqa: SIM905
 )
-# Beyond this a result may lie near a pole, where it is its reciprocal that strays a little.
-STEEP = 1e3
 # CUDA splits their float32 operands in two, which turns an infinity into NaN.
 PRODUCTS = {"Conv", "Einsum", "Gemm", "MatMul"}
 
@@ -67,6 +65,11 @@ def function_of(serialized):
         return functools.partial(CORRECTIONS[node.op_type], **attributes_of(node))
     evaluator = ReferenceEvaluator(node, opsets={"": OPSET})
     return lambda *inputs: evaluator.run(None, dict(zip(node.input, inputs, strict=True)))
+
+
+def cancelled(noisy, exact):
+    """What rounding can carry past zero may also come out as zero exactly."""
+    return np.where(noisy * exact < 0, 0, noisy) if np.asarray(noisy).dtype.kind == "f" else noisy
 
 
 def in_float32(node, inputs):
@@ -113,6 +116,7 @@ class Evaluation:
 
     def compute(self, node):
         inputs = [self.values[name] if name else None for name in node.input]
+        given = list(inputs)
         is_noisy = self.rng and node.op_type not in EXACT
         if is_noisy and node.op_type not in ROUNDED_ONCE:
             # An exponent that was no longer whole would give NaN.
@@ -120,6 +124,8 @@ class Evaluation:
             inputs[:count] = map(self.shaken, inputs[:count], node.input)
         overflows = is_noisy and self.rng.random() < 0.25 and any(map(self.is_huge, inputs, node.input))
         results = in_float32(node, inputs) if overflows else function_of(node.SerializeToString())(*inputs)
+        if is_noisy and self.rng.random() < 0.25:
+            results = map(cancelled, results, function_of(node.SerializeToString())(*given))
         for name, y in zip(node.output, map(widened, results), strict=False):
             dtype = self.dtypes[name]
             if isinstance(y, list):
@@ -203,11 +209,7 @@ def mismatch(case, feeds, outputs, splits=False):
             if y.dtype.kind == "f":
                 with np.errstate(all="ignore"):
                     spread = np.abs(other - exact)
-                    is_near = np.abs(y - exact) <= MARGIN * spread
-                    is_near |= (np.abs(exact) > STEEP) & (
-                        np.abs(1 / y - 1 / exact) <= MARGIN * np.abs(1 / other - 1 / exact)
-                    )
-                    excused &= ~np.isfinite(spread) | is_near
+                    excused &= ~np.isfinite(spread) | (np.abs(y - exact) <= MARGIN * spread)
             wrong[name] = wrong[name] & ~excused
     for name, places in wrong.items():
         if places.any():
