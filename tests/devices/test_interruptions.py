@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import planish
-from small_models import assert_lookup, lookup_feeds, write_lookup, write_model
+from small_models import assert_lookup, lookup_feeds, write_counting_loop, write_lookup, write_model
 
 MOCK_CUDA = Path(shutil.which("planish")).resolve().parents[1] / "lib/mock_cuda"
 ENDLESS = {"x": np.zeros(1, np.float32), "trips": np.array(2**62)}
@@ -21,14 +21,7 @@ ENDLESS = {"x": np.zeros(1, np.float32), "trips": np.array(2**62)}
 
 @pytest.fixture(scope="module")
 def loop(tmp_path_factory):
-    graph = """count (float[1] x, int64 trips) => (float[1] y) {
-        y = Loop(trips, , x) <body = body (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
-            on = Identity(go)
-            one = Constant <value = float {1}> ()
-            b = Add(a, one)
-        }>
-    }"""
-    return write_model(tmp_path_factory.mktemp("loop") / "loop.onnx", graph)
+    return write_counting_loop(tmp_path_factory.mktemp("loop") / "loop.onnx")
 
 
 def assert_counts(program):

@@ -64,6 +64,17 @@ def write_running_sum(path):
     return write_model(path, graph)
 
 
+def write_counting_loop(path):
+    graph = """count (float[1] x, int64 trips) => (float[1] y) {
+        y = Loop(trips, , x) <body = body (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
+            on = Identity(go)
+            one = Constant <value = float {1}> ()
+            b = Add(a, one)
+        }>
+    }"""
+    return write_model(path, graph)
+
+
 def write_unknown_operator(path):
     return write_model(path, "odd (float[2] x) => (float[2] y) { y = acme.Frobnicate(x) }")
 

@@ -1,13 +1,14 @@
-"""The C API's state functions, on a model that the compiler made."""
+"""Those functions of the C API that need the compiler, or a model that it has made."""
 
 import ctypes
+import threading
 from ctypes import byref, c_int32, c_int64, c_size_t, c_void_p
 
 import numpy as np
 from test_libraries import library
 
 import planish
-from small_models import write_running_sum
+from small_models import write_counting_loop, write_running_sum
 
 
 class Tensor(ctypes.Structure):
@@ -57,3 +58,30 @@ def test_states_grow_fork_and_go_back(tmp_path):
     c.planish_context_free(context)
     c.planish_state_free(first)
     c.planish_state_free(second)
+
+
+def test_another_thread_cancels_one_run(tmp_path):
+    planish.compile_to_file(write_counting_loop(tmp_path / "m.onnx"), tmp_path / "m.pln")
+    c = ctypes.CDLL(library("planish_runtime"))
+    program, context = c_void_p(), c_void_p()
+    assert c.planish_program_load(bytes(tmp_path / "m.pln"), None, byref(program)) == 0
+    assert c.planish_context_create(program, byref(context)) == 0
+
+    def count_to(end):
+        x, trips, y, shape = np.zeros(1, "f"), np.array(end), np.zeros(1, "f"), np.array([1])
+        given = (Tensor * 2)((1, 1, shape.ctypes.data, x.ctypes.data), (7, 0, None, trips.ctypes.data))
+        result = Tensor(1, 1, shape.ctypes.data, y.ctypes.data)
+        return c.planish_context_run(context, given, c_size_t(2), byref(result), c_size_t(1)), y.item()
+
+    threading.Timer(0.05, c.planish_context_cancel, [context]).start()
+    assert [count_to(2**62), count_to(3)] == [(1, 0), (0, 3)]
+    c.planish_context_free(context)
+    c.planish_program_free(program)
+
+
+def test_which_equations_a_device_supports():
+    c, cpu, answer = ctypes.CDLL(library("planish")), c_void_p(), ctypes.c_bool()
+    assert c.planish_capabilities_of(b"cpu", byref(cpu)) == 0
+    for equation, expected in {b"ik,kj->ij": True, b"ik,kj->iz": False}.items():
+        assert (c.planish_supports_einsum(cpu, equation, 1, byref(answer)), answer.value) == (0, expected)
+    c.planish_capabilities_free(cpu)
