@@ -164,7 +164,7 @@ void choosePrecisions(ir::Graph& graph, const Processor& processor, const passes
 // Sorting the rows pays if they are deep, and meet enough columns.
 void chooseNarrowSums(ir::Graph& graph, ir::ContractionOp product, const Processor& processor) {
   constexpr int64_t kLeastDepth = 64;
-  constexpr int64_t kLeastColumns = 64;
+  constexpr int64_t kLeastColumns = 32;
   const ir::Shape& weights = ir::shapeOf(product.getRhs());
   const ir::Run run = ir::longestRun(product.getLhs(), 2);
   if (!processor.dot.narrowIntrinsic || ir::dtypeOf(product.getRhs()) == ir::dtypeOf(product) ||

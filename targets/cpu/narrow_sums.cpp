@@ -1,7 +1,7 @@
 // Products of bytes on x86 without VNNI. `pmaddubsw` multiplies twice as many bytes as `pmaddwd`, but only
 // into 16 bits. That is exact wherever a row's elements are small, as most activations are. So each tile of
-// rows is sorted, by groups of its depth, into those whose sums fit in 16 bits whatever the weights, and the
-// rest, which are multiplied as 16-bit numbers.
+// rows is sorted, by groups of its depth, into those whose sums fit in 16 bits whatever the weights, those
+// whose halves' do, and the rest, which are multiplied as 16-bit numbers.
 #include "targets/cpu/dot_products.h"
 #include "targets/cpu/product_emitter.h"
 
@@ -17,6 +17,7 @@ class NarrowSumsEmitter : ProductEmitter {
         isSigned_(ir::dtypeOf(op_.getLhs()) == DType::i16),
         groups_(floorDiv(schedule_.depth, kSteps)),
         narrow_(makeList(8)),
+        halved_(makeList(8)),
         wide_(makeList(16)),
         starts_(task.allocate(task.integerType(32), tile_.rows)) {}
 
@@ -28,7 +29,8 @@ class NarrowSumsEmitter : ProductEmitter {
         evictVectors();
         withFittingHeight(rows, heights(), [&](int height) {
           multiplyWide(work, height);
-          multiplyNarrow(work, height);
+          multiplyNarrow(work, height, halved_, kSteps / 2);
+          multiplyNarrow(work, height, narrow_, kSteps);
         });
         finish(rows.first, rows.count, work.panel, work.sums);
       });
@@ -62,38 +64,59 @@ class NarrowSumsEmitter : ProductEmitter {
                       integers(64, met.lanes() / 8), {met, met.like(0)});
   }
 
-  void append(const List& list, Val place, const Expr& number, const Vals& rows) {
+  void append(const List& list, Val place, const Expr& number, llvm::ArrayRef<Val> rows) {
     (list.numbers + place).store(task_.value(number));
     const Pointer first = list.elements + place * (tile_.rows * kNarrowGroup);
     for (const auto [row, elements] : llvm::enumerate(rows))
       (first + static_cast<int64_t>(row) * kNarrowGroup).store(elements);
   }
 
-  // Takes and gives the number of narrow groups so far, and then each row's magnitudes if they are signed.
-  Vals sortGroup(const Expr& number, Vals rows, Vals totals) {
-    Val any;
-    for (const auto [row, elements] : llvm::enumerate(rows)) {
-      const Val magnitudes = magnitudesOf(elements);
-      any = any ? any | magnitudes : magnitudes;
-      if (isSigned_) totals[1 + row] = totals[1 + row] + magnitudes;
-    }
+  Val allFit(const Vals& magnitudes) const {
+    Val any = magnitudes[0];
+    for (const Val more : llvm::drop_begin(magnitudes)) any = any | more;
     // Unsigned weights are below 256, and signed ones no larger than 128.
-    const int limit = isSigned_ ? 128 : 256;
+    return ~anyLane(notEqual(any & (isSigned_ ? -128 : -256), 0));
+  }
+
+  // Takes and gives the numbers of narrow and of halved groups so far, and then the totals of signed rows.
+  Vals sortGroup(const Expr& number, const Vals& rows, Vals totals) {
+    const auto ofRows = [&](const std::function<Val(Val)>& function) {
+      return llvm::map_to_vector(rows, function);
+    };
+    const auto bytes = [&](Val row) {
+      return isSigned_ ? convert(min(max(row, -128), 127), task_.integerType(8)) : row;
+    };
+    const auto evenThenOdd = [&](Val row) {
+      const Val pairs = codegen::shuffle(row, row, {0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15});
+      return convertUnsigned(pairs, task_.integerType(16));
+    };
+    const Val narrow = totals[0];
+    const Val halved = totals[1];
+    Vals magnitudes;
+    for (const Val row : rows) magnitudes.push_back(magnitudesOf(row));
     const auto asNarrow = [&] {
-      Vals bytes = rows;
-      for (Val& row : bytes) row = isSigned_ ? convert(min(max(row, -128), 127), task_.integerType(8)) : row;
-      append(narrow_, totals[0], number, bytes);
-      return Vals{totals[0] + 1};
+      append(narrow_, narrow, number, ofRows(bytes));
+      return Vals{narrow + 1, halved};
+    };
+    const auto asHalved = [&] {
+      append(halved_, halved, number, ofRows(bytes));
+      return Vals{narrow, halved + 1};
     };
     const auto asWide = [&] {
-      for (Val& row : rows)
-        row = convertUnsigned(
-            codegen::shuffle(row, row, {0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15}),
-            task_.integerType(16));
-      append(wide_, task_.value(number) - totals[0], number, rows);
-      return Vals{totals[0]};
+      append(wide_, task_.value(number) - narrow - halved, number, ofRows(evenThenOdd));
+      return Vals{narrow, halved};
     };
-    totals[0] = task_.ifElse(~anyLane(notEqual(any & -limit, 0)), asNarrow, asWide)[0];
+    const auto asHalvedOrWide = [&] {
+      const Val isEarly = task_.laneNumbers(task_.integerType(8), kNarrowGroup) < kNarrowGroup / 2;
+      Vals halves;
+      for (const auto [row, whole] : llvm::zip(rows, magnitudes)) {
+        const Val first = magnitudesOf(select(isEarly, row, 0));
+        halves.push_back(first | (whole - first));
+      }
+      return task_.ifElse(allFit(halves), asHalved, asWide);
+    };
+    llvm::copy(task_.ifElse(allFit(magnitudes), asNarrow, asHalvedOrWide), totals.begin());
+    for (const auto [total, more] : llvm::zip(llvm::drop_begin(totals, 2), magnitudes)) total = total + more;
     return totals;
   }
 
@@ -101,8 +124,8 @@ class NarrowSumsEmitter : ProductEmitter {
     Coordinates numbers;
     for (const int row : llvm::seq(tile_.rows)) numbers.push_back(task_.clamped(rows.first + row, rows_));
     const Expr groupsPerRun = floorDiv(schedule_.run.length, kSteps);
-    Vals totals(isSigned_ ? 1 + tile_.rows : 1, task_.integer(integers(64, 4), 0));
-    totals[0] = task_.value(0);
+    Vals totals(2, task_.value(0));
+    if (isSigned_) totals.resize(2 + tile_.rows, task_.integer(integers(64, 4), 0));
     totals = task_.fold(schedule_.runsPerStage, totals, [&](const Expr& run, const Vals& earlier) {
       const auto left = leftRuns(numbers, run * schedule_.run.length);
       return task_.fold(groupsPerRun, earlier, [&](const Expr& group, const Vals& carried) {
@@ -113,9 +136,10 @@ class NarrowSumsEmitter : ProductEmitter {
       });
     });
     narrow_.count = task_.bind(totals[0], groups_ + 1);
-    wide_.count = task_.let(groups_ - narrow_.count, groups_ + 1);
+    halved_.count = task_.bind(totals[1], groups_ + 1);
+    wide_.count = task_.let(groups_ - narrow_.count - halved_.count, groups_ + 1);
     for (int row = 0; isSigned_ && row < tile_.rows; ++row) {
-      const Val parts = totals[1 + row];
+      const Val parts = totals[2 + row];
       const Val total = parts[0] - parts[1] + parts[2] - parts[3];
       (starts_ + row).store(convert(total * -kWeightBias, task_.integerType(32)));
     }
@@ -142,12 +166,8 @@ class NarrowSumsEmitter : ProductEmitter {
       prefetch(work, first);
       for (const int odd : {0, 1}) {
         next = task_.fold(kSteps, next, [&](const Expr& step, Vals carried) {
-          const auto weights = llvm::map_to_vector(llvm::seq(tile_.vectors), [&](int vector) {
-            const Val pairs =
-                asIntegers(packedAt(work.panel, first + step, vector).load(4 * tile_.lanes), 16);
-            if (isSigned_) return odd ? shiftRightUnsigned(pairs, 8) : pairs & 255;
-            return (odd ? pairs : pairs << 8) >> 8;
-          });
+          Vals weights = weightsAt(work, first + step);
+          for (Val& vector : weights) vector = widened(vector, odd == 1);
           for (const int row : llvm::seq(height)) {
             const Val left = asIntegers(spreadWord(wide_, place, row, 2 * step + odd), 16);
             for (const int vector : llvm::seq(tile_.vectors)) {
@@ -163,34 +183,50 @@ class NarrowSumsEmitter : ProductEmitter {
     keep(work, sums);
   }
 
-  // The registers hold a group's 16-bit sums, so the whole ones stay in memory.
-  void multiplyNarrow(const Work& work, int height) {
-    task_.forEach(narrow_.count, [&](const Expr& place) {
-      const Expr first = numberAt(narrow_, place) * kSteps;
+  void multiplyNarrow(const Work& work, int height, const List& list, int stepsTogether) {
+    task_.forEach(list.count, [&](const Expr& place) {
+      const Expr first = numberAt(list, place) * kSteps;
       prefetch(work, first);
-      Vals halves(int64_t{height} * tile_.vectors);
-      for (const int step : llvm::seq(kSteps)) {
-        const auto weights = llvm::map_to_vector(llvm::seq(tile_.vectors), [&](int vector) {
-          return packedAt(work.panel, first + step, vector).load(4 * tile_.lanes);
-        });
-        for (const int row : llvm::seq(height)) {
-          const Val left = asIntegers(spreadWord(narrow_, place, row, step), 8);
-          for (const int vector : llvm::seq(tile_.vectors)) {
-            // Its first operand is the unsigned one.
-            const Val pairs =
-                task_.call(tile_.dot.intrinsic, integers(16, 2 * tile_.lanes),
-                           isSigned_ ? Vals{weights[vector], left} : Vals{left, weights[vector]});
-            Val& half = halves[row * tile_.vectors + vector];
-            half = task_.settled(half ? half + pairs : pairs);
+      task_.forEach(kSteps / stepsTogether, [&](const Expr& part) {
+        Vals pairs(int64_t{height} * tile_.vectors);
+        for (const int inPart : llvm::seq(stepsTogether)) {
+          const Expr step = part * stepsTogether + inPart;
+          const Vals weights = weightsAt(work, first + step);
+          for (const int row : llvm::seq(height)) {
+            const Val left = asIntegers(spreadWord(list, place, row, step), 8);
+            for (const int vector : llvm::seq(tile_.vectors))
+              addNarrow(pairs[row * tile_.vectors + vector], left, weights[vector]);
           }
         }
-      }
-      const Val ones = halves[0].like(1);
-      for (const auto [i, half] : llvm::enumerate(halves)) {
-        const Pointer sum = work.sums + static_cast<int64_t>(i) * tile_.lanes;
-        sum.store(addDot(task_.processor().dot, sum.load(tile_.lanes), half, ones));
-      }
+        // The 16-bit sums fill the registers, so the whole ones stay in memory.
+        for (const auto [i, pair] : llvm::enumerate(pairs)) {
+          const Pointer sum = work.sums + static_cast<int64_t>(i) * tile_.lanes;
+          sum.store(addDot(task_.processor().dot, sum.load(tile_.lanes), pair, pair.like(1)));
+        }
+      });
     });
+  }
+
+  // `sums` is null at first.
+  void addNarrow(Val& sums, Val left, Val weights) {
+    // The instruction's first operand is the unsigned one.
+    if (isSigned_) std::swap(left, weights);
+    const Val more = task_.call(tile_.dot.intrinsic, integers(16, 2 * tile_.lanes), {left, weights});
+    sums = task_.settled(sums ? sums + more : more);
+  }
+
+  Vals weightsAt(const Work& work, const Expr& step) {
+    Vals weights;
+    for (const int vector : llvm::seq(tile_.vectors))
+      weights.push_back(packedAt(work.panel, step, vector).load(4 * tile_.lanes));
+    return weights;
+  }
+
+  // The even or the odd ones of a vector of weights, in 16 bits.
+  Val widened(Val weights, bool odd) {
+    const Val pairs = asIntegers(weights, 16);
+    if (isSigned_) return odd ? shiftRightUnsigned(pairs, 8) : pairs & 255;
+    return (odd ? pairs : pairs << 8) >> 8;
   }
 
   void prefetch(const Work& work, const Expr& step) {
@@ -201,6 +237,7 @@ class NarrowSumsEmitter : ProductEmitter {
   bool isSigned_;
   Expr groups_;
   List narrow_;
+  List halved_;
   List wide_;
   // For each row, what takes the weights' bias out of its sums.
   Pointer starts_;

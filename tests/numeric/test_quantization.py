@@ -71,12 +71,13 @@ def test_a_product_of_constant_bytes(device, rows):
 
 
 def near_16_bits(rows, depth, zero):
-    """In one row of eight, elements that meet in a 16-bit sum total just what it holds, or a little more."""
+    """A few sets of elements that meet in a 16-bit sum total just what it holds, or a little more."""
     rng = np.random.default_rng([rows, depth, zero])
     totals = rng.choice([126, 127, 128, 129, 130, 254, 255, 256, 257, 258], (rows, depth // 16, 2))
-    shares = rng.multinomial(totals, rng.dirichlet([0.3] * 8, totals.shape))
+    whole = rng.multinomial(totals, rng.dirichlet([0.3] * 8, totals.shape))
+    halves = np.concatenate([rng.multinomial(totals, [0.25] * 4) for _ in range(2)], -1)
+    shares = np.choose(rng.integers(0, 16, (*totals.shape, 1)), [whole, halves, 0], mode="clip")
     shares *= rng.choice([-1, 1], (*totals.shape, 1)) if zero else 1
-    shares *= rng.random((*totals.shape, 1)) < 1 / 8
     centered = shares.reshape(rows, -1, 2, 4, 2).swapaxes(2, 3).reshape(rows, depth)
     return np.clip(centered + zero, 0, 255).astype(np.uint8)
 
