@@ -80,9 +80,6 @@ class Evaluator {
     std::vector<void*> buffers;
     for (mlir::Value input : fusion.getInputs()) buffers.push_back(const_cast<std::byte*>(dataOf(input)));
     buffers.push_back(result);
-    std::vector<Pages> workspaces;
-    for (const ir::Expr& bytes : compiled.workspaceBytes)
-      buffers.push_back(workspaces.emplace_back(bytes.constantTerm()).bytes().data());
     uint32_t status = 0;
     for (const codegen::Launch& launch : compiled.launches) {
       const auto kernel = reinterpret_cast<CpuKernel>(code_->symbol(launch.symbol));

@@ -7,7 +7,6 @@
 #include "compiler/stages.h"
 #include "ir/builder.h"
 #include "ir/index_maps.h"
-#include "passes/long_work.h"
 #include "passes/passes.h"
 #include "runtime/candidates.h"
 #include "targets/common/llvm_backend.h"
@@ -89,8 +88,7 @@ Lowered lower(std::vector<ir::Block> given, const codegen::Target& target, Preci
       passes::useWinograd(graph);
     passes::lowerConvolutions(graph);
     if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
-    const bool isCpu = target.requirements().device == DeviceKind::cpu;
-    isCpu ? passes::balanceLongWork(graph) : passes::spreadOverBlocks(graph);
+    target.balanceWork(graph);
     passes::simplify(graph);
   });
   if (mode.fuses && target.hasFormForOneToken()) addFormsForOneToken(lowered);

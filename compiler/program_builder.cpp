@@ -230,8 +230,8 @@ ProgramBuilder::Memory ProgramBuilder::assignBuffers(const ir::Graph& fused, con
                                          : allocate(ir::typeOf(result).storedBytes()));
     };
     llvm::for_each(fusion.getResults().drop_front(), addResult);
-    addResult(fusion.getResult(0));
     for (const Expr& bytes : kernels[fusion].workspaceBytes) own.push_back(allocate(bytes));
+    addResult(fusion.getResult(0));
   }
 
   // In a slot that it shared with a larger one, a buffer would end before its guard.

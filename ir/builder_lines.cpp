@@ -31,7 +31,7 @@ Value scatter(Value x, int64_t axis, Value positions, Value updates, std::option
     if (other != x.axis(axis)) graph.requireEqual(updates.size(other), x.size(other), what);
   if (product(updates.shape()) == 0) return x;
   const Value lines = moveAxis(x, axis, -1);
-  const Value places = moveAxis(cast(broadcastTo(positions, updates.shape()), DType::i64), axis, -1);
+  const Value places = cast(moveAxis(broadcastTo(positions, updates.shape()), axis, -1), DType::i64);
   return moveAxis(
       graph.create<ScatterOp>(lines.shape(), x.dtype(), lines.mlir(), places.mlir(),
                               moveAxis(updates, axis, -1).mlir(),

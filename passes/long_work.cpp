@@ -22,27 +22,12 @@ constexpr int64_t kElementsInPart = 1 << 13;
 // Prefetchers follow about this many rows at once.
 constexpr int64_t kRowsInPart = 16;
 
-int64_t expected(const ir::Graph& graph, const Expr& size) {
-  return size.evaluate(graph.exampleSizes()).value_or(typicalSize(size));
-}
-
 // Near `wanted`, and a divisor of `size` if one is, which spares the padding.
 int64_t partLength(const Expr& size, int64_t wanted) {
   for (const int64_t step : {16, 1})
     for (int64_t length = wanted / step * step; length > wanted / 3; length -= step)
       if (size.knownDivisor() % length == 0) return length;
   return wanted;
-}
-
-// Splits an axis into [parts, length], and moves the parts to the front.
-Value inParts(Value x, int axis, int64_t length, ir::Scalar fill) {
-  const Expr parts = ceilDiv(x.size(axis), length);
-  Shape after(x.rank());
-  after[axis] = parts * length - x.size(axis);
-  Shape shape = x.shape();
-  shape[axis] = length;
-  shape.insert(shape.begin() + axis, parts);
-  return moveAxis(reshape(pad(x, Shape(x.rank()), after, fill), shape), axis, 0);
 }
 
 std::vector<int64_t> axesFrom(int first, int end) {
@@ -100,22 +85,49 @@ Value inTwoStages(ir::Graph& graph, ir::ReduceOp op, int64_t leastIfDynamic = 0)
       x.dtype());
 }
 
+bool mayVary(mlir::Value x, const Coordinates& at, const Expr& index, int depth = 0) {
+  constexpr int kDeepest = 10;
+  const auto depends = [&](const Expr& e) { return e.dependsOn(index); };
+  mlir::Operation* op = x.getDefiningOp();
+  if (llvm::none_of(at, depends) || mlir::isa_and_present<ir::SplatOp>(op)) return false;
+  if (auto pad = mlir::dyn_cast_if_present<ir::PadOp>(op); pad && llvm::any_of(padGuards(pad, at), depends))
+    return true;
+  if (onlyMoves(op)) return mayVary(op->getOperand(0), ir::sourceCoordinates(op, at), index, depth);
+  return depth == kDeepest || !mlir::isa_and_present<ir::MapOp>(op) ||
+         llvm::any_of(op->getOperands(), [&](mlir::Value y) { return mayVary(y, at, index, depth + 1); });
+}
+
+// Three lines with the same positions get a fourth, since a masked store costs several whole ones.
+Value withWholeVectors(ir::Graph& graph, ir::ScatterOp op) {
+  const Value x = graph(op.getSource());
+  const Value updates = graph(op.getUpdates());
+  const std::vector<int> shared = repeatingAxes(op.getPositions());
+  if (ir::sumsSegments(op) || shared.empty() || x.size(shared.back()) != 3 || !ir::knownSplat(x.mlir()))
+    return {};
+  const int axis = shared.back();
+  const Value once = moveAxis(withoutRepeats(updates), axis, -1);
+  if (once.size(-1) != 3) return {};
+  Shape shape = updates.shape();
+  shape[axis] = 4;
+  const Value terms =
+      broadcastTo(moveAxis(ir::concat({once, fullLike(slice(once, -1, 0, 1), 0)}, -1), -1, axis), shape);
+  shape.back() = x.size(-1);
+  const Value results = scatter(full(graph, shape, x.dtype(), ir::knownSplat(x.mlir()).value_or(0)), -1,
+                                slice(positionsOf(graph, op), axis, 0, 1), terms, op.getReduction());
+  return slice(results, axis, 0, 3);
+}
+
 // Each part of the updates gets a copy of its own to add to. Fewer and longer parts spend less on the copies.
-Value withPrivateCopies(ir::Graph& graph, ir::ScatterOp op, int64_t enoughParts) {
+Value withPrivateCopies(ir::Graph& graph, ir::ScatterOp op) {
   const Value x = graph(op.getSource());
   const Value updates = graph(op.getUpdates());
   const int64_t count = expected(graph, updates.size(-1));
   int64_t length = std::max<int64_t>(kElementsInPart, 32 * expected(graph, x.size(-1)));
   if (op.getReduction() != ir::Reduction::sum || ir::sumsSegments(op) || count < 4 * length) return {};
-  if (count / (4 * length) >= enoughParts) length *= 4;
-  const int axis = x.rank() - 1;
-  const int64_t part = partLength(updates.size(-1), length);
-  const Value terms = inParts(widened(updates), axis, part, 0);
-  Shape shape = terms.shape();
-  shape.back() = x.size(-1);
-  const Value sums = scatter(full(graph, shape, terms.dtype(), 0), -1,
-                             inParts(graph(op.getPositions()), axis, part, 0), terms, ir::Reduction::sum);
-  return cast(widened(x) + reduce(ir::Reduction::sum, sums, {0}), x.dtype());
+  if (count / (4 * length) >= kFewResults / 2) length *= 4;
+  const Value sums = sumOfParts(graph(op.getPositions()), widened(updates), x.size(-1),
+                                partLength(updates.size(-1), length));
+  return cast(widened(x) + sums, x.dtype());
 }
 
 // A register tile would be nearly empty, and packing an operand would cost more than the product.
@@ -144,24 +156,53 @@ Value inBatchOfParts(ir::Graph& graph, ir::ContractionOp op, const Constness& is
   return reduce(ir::Reduction::sum, parts, {0}, true);
 }
 
-template <class Op>
-bool rewriteAll(ir::Graph& graph, llvm::function_ref<Value(Op)> rewrite) {
-  bool hasChanged = false;
-  for (Op op : llvm::to_vector(graph.body().getOps<Op>())) {
-    graph.insertBefore(op);
-    if (const Value result = rewrite(op)) {
-      op.replaceAllUsesWith(result.mlir());
-      hasChanged = true;
-    }
-  }
-  dropUnused(graph.body());
-  return hasChanged;
-}
-
 }  // namespace
 
+int64_t expected(const ir::Graph& graph, const Expr& size) {
+  return size.evaluate(graph.exampleSizes()).value_or(typicalSize(size));
+}
+
+Value inParts(Value x, int axis, int64_t length, ir::Scalar fill) {
+  const Expr parts = ceilDiv(x.size(axis), length);
+  Shape after(x.rank());
+  after[axis] = parts * length - x.size(axis);
+  Shape shape = x.shape();
+  shape[axis] = length;
+  shape.insert(shape.begin() + axis, parts);
+  return moveAxis(reshape(pad(x, Shape(x.rank()), after, fill), shape), axis, 0);
+}
+
+Value sumOfParts(Value positions, Value updates, const Expr& places, int64_t length) {
+  const int axis = updates.rank() - 1;
+  const Value terms = inParts(updates, axis, length, 0);
+  Shape shape = terms.shape();
+  shape.back() = places;
+  const Value sums = scatter(full(updates.graph(), shape, terms.dtype(), 0), -1,
+                             inParts(positions, axis, length, 0), terms, ir::Reduction::sum);
+  return reduce(ir::Reduction::sum, sums, {0});
+}
+
+std::vector<int> repeatingAxes(mlir::Value x) {
+  const Shape& shape = ir::shapeOf(x);
+  const Coordinates at = indicesOver(shape);
+  std::vector<int> axes;
+  for (int axis = 0; axis + 1 < std::ssize(shape); ++axis)
+    if (shape[axis] != 1 && !mayVary(x, at, at[axis])) axes.push_back(axis);
+  return axes;
+}
+
+Value positionsOf(ir::Graph& graph, ir::ScatterOp op) {
+  ir::MapOp cast = asMap(op.getPositions(), ir::ScalarOp::cast);
+  return graph(cast && isInteger(ir::dtypeOf(cast.getOperand(0))) ? cast.getOperand(0) : op.getPositions());
+}
+
+Value withoutRepeats(Value x) {
+  for (const int axis : repeatingAxes(x.mlir()))
+    if (ir::provablyAtMost(1, x.size(axis))) x = slice(x, axis, 0, 1);
+  return x;
+}
+
 void spreadOverBlocks(ir::Graph& graph) {
-  constexpr int64_t kPartsThatFillAGpu = 1 << 14;
   constexpr int64_t kMostTermsForABlock = 1 << 18;
   const Constness isConstant(graph);
   rewriteAll<ir::ContractionOp>(graph, [&](ir::ContractionOp op) {
@@ -169,7 +210,6 @@ void spreadOverBlocks(ir::Graph& graph) {
     return right[1] == 1 || right[2] == 1 ? asSumOfProducts(graph, op, isConstant)
                                           : inBatchOfParts(graph, op, isConstant);
   });
-  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op, kPartsThatFillAGpu); });
   // A needless second launch costs little beside a missing one, so a dynamic size counts as long.
   rewriteAll<ir::ReduceOp>(graph, [&](ir::ReduceOp op) {
     const auto results = ir::typeOf(op).elements().asConstant();
@@ -184,7 +224,8 @@ void balanceLongWork(ir::Graph& graph) {
   spellOutGroupNorms(graph);
   const Constness isConstant(graph);
   rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return asSumOfProducts(graph, op, isConstant); });
-  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op, kFewResults / 2); });
+  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withWholeVectors(graph, op); });
+  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op); });
   // A second stage may be long too.
   constexpr int kMostStages = 4;
   for (int stage = 1; stage < kMostStages; ++stage)

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "passes/long_work.h"
 #include "passes/matching.h"
 #include "passes/passes.h"
 
@@ -10,18 +11,6 @@ namespace {
 using Order = std::vector<int>;
 
 Order orderOf(mlir::Value value) { return ir::typeOf(value).layout().order(ir::shapeOf(value).size()); }
-
-// The last one, if any.
-std::optional<int> axisOfEqualPositions(ir::ScatterOp scatter) {
-  const ir::Shape& shape = ir::shapeOf(scatter.getPositions());
-  const ir::Coordinates at = ir::indicesOver(shape);
-  ir::Access access = ir::traceOperand(scatter.getPositions(), at);
-  if (ir::MapOp cast = asMap(access.root, ir::ScalarOp::cast))
-    access = ir::traceOperand(cast.getOperand(0), access.coordinates);
-  for (int axis = static_cast<int>(shape.size()) - 1; axis-- > 0;)
-    if (shape[axis] != 1 && !access.offset().dependsOn(at[axis])) return axis;
-  return std::nullopt;
-}
 
 class Orders {
  public:
@@ -39,8 +28,8 @@ class Orders {
       guides_.insert(value);
     } else if (mlir::isa<ir::ScatterOp>(op) && !guides_.contains(op->getOperand(0))) {
       // Elements that move together then lie side by side.
-      if (const auto axis = axisOfEqualPositions(mlir::cast<ir::ScatterOp>(op)))
-        std::rotate(order.begin() + *axis, order.begin() + *axis + 1, order.end());
+      if (const std::vector<int> axes = repeatingAxes(op->getOperand(1)); !axes.empty())
+        std::rotate(order.begin() + axes.back(), order.begin() + axes.back() + 1, order.end());
       guides_.insert(value);
     } else if (const mlir::Value guide = ir::worksOnLines(op) ? op->getOperand(0) : latestGuide(op)) {
       const int rank = static_cast<int>(order.size());

@@ -37,15 +37,13 @@ SparseMatrix validated(const SparseMatrix& a) {
           a.values, a.rowCount, a.columnCount};
 }
 
-// [samples, 4]. The last column only fills a vector.
+// [samples, 3].
 Array statisticsOf(const Array& gradients, const Array& hessians, const Size& samples) {
   requireVector("histogram", gradients, samples, "the gradients");
   requireVector("histogram", hessians, samples, "the hessians");
-  const Array ones = full({samples}, 1, DType::f64);
-  return stack({astype(gradients, DType::f64), astype(hessians, DType::f64), ones, ones}, 1);
+  return stack({astype(gradients, DType::f64), astype(hessians, DType::f64), full({samples}, 1, DType::f64)},
+               1);
 }
-
-Array withoutFiller(const Array& sums) { return subscript(sums, {Ellipsis(), Slice{0, 3}}); }
 
 }  // namespace
 
@@ -96,13 +94,13 @@ Array histogram(const Array& bins, const Array& gradients, const Array& hessians
   const Array statistics = chosen(statisticsOf(gradients, hessians, bins.size(0)));
   const bool isAlwaysValid = bins.dtype() == DType::u8 && binCount.fixed() > UINT8_MAX;
   const Array places = isAlwaysValid ? chosen(bins) : below("histogram", chosen(bins), binCount, "a bin");
-  const Array zeros = full({bins.size(1), binCount, 4}, 0, DType::f64);
-  const Array updates = broadcastTo(statistics, {bins.size(1), statistics.size(0), 4});
+  const Array zeros = full({bins.size(1), binCount, 3}, 0, DType::f64);
+  const Array updates = broadcastTo(statistics, {bins.size(1), statistics.size(0), 3});
   const Array positions = expandDims(transpose(places), {2});
   const Recorder& recorder = Recorder::begin("histogram");
   recorder.graph().requireAtMost(1, recorder(binCount), "there must be a bin");
-  return withoutFiller(recorder.array(
-      ir::scatter(recorder(zeros), 1, recorder(positions), recorder(updates), ir::Reduction::sum)));
+  return recorder.array(
+      ir::scatter(recorder(zeros), 1, recorder(positions), recorder(updates), ir::Reduction::sum));
 }
 
 Array histogram(const SparseMatrix& sparse, const Array& gradients, const Array& hessians,
@@ -115,11 +113,10 @@ Array histogram(const SparseMatrix& sparse, const Array& gradients, const Array&
     statistics = where(times == 0, 0, statistics * times);
   }
   const Array places = bins.columns * binCount + below("histogram", bins.values, binCount, "a bin");
-  const Array listed = reshape(scatter(full({bins.columnCount * binCount, 4}, 0, DType::f64), {places},
+  const Array listed = reshape(scatter(full({bins.columnCount * binCount, 3}, 0, DType::f64), {places},
                                        take(statistics, bins.rows, 0), "add"),
-                               {bins.columnCount, binCount, 4});
-  return withoutFiller(
-      scatter(listed, {Slice(), Array(0)}, sum(statistics, {{0}}) - sum(listed, {{1}}), "add"));
+                               {bins.columnCount, binCount, 3});
+  return scatter(listed, {Slice(), Array(0)}, sum(statistics, {{0}}) - sum(listed, {{1}}), "add");
 }
 
 Arrays bestSplit(const Array& histogram, const Array& l2, const Array& minSamplesLeaf,

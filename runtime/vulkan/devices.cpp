@@ -160,7 +160,8 @@ class Survey {
   }
 
   void describeMatrices() {
-    if (!features_.matrices.isSupported || !features_.from12.vulkanMemoryModel || !hasHalves_) return;
+    if (!features_.matrices.isSupported || !features_.from12.vulkanMemoryModelDeviceScope || !hasHalves_)
+      return;
     std::vector<MatrixProperties> kinds = listed<MatrixProperties>(api().listMatrices, device_.handle);
     std::erase_if(kinds, [](const MatrixProperties& kind) {
       const auto fits = [](uint32_t side) { return side == 8 || side == 16; };
@@ -229,6 +230,7 @@ VkDevice open(const PhysicalDevice& device) {
   features.all.features.shaderFloat64 = has(feature::kFloat64);
   features.sizeControl.subgroupSizeControl = features.sizeControl.computeFullSubgroups = VK_TRUE;
   features.matrices.isSupported = features.from12.vulkanMemoryModel = info.tensorCores;
+  features.from12.vulkanMemoryModelDeviceScope = info.tensorCores;
 
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,

@@ -15,8 +15,8 @@ constexpr VkPipelineStageFlags kTransfer = VK_PIPELINE_STAGE_TRANSFER_BIT;
 // The buffers that launches have used since the last barrier. A step writes its last buffer and no other.
 class Hazards {
  public:
-  // Whether `step` must wait for those before it.
-  bool add(const format::StepT& step) {
+  // Whether `step` must wait for those before it. One with further stages may also write a workspace.
+  bool add(const format::StepT& step, bool hasStages) {
     const format::Buffer& result = step.buffers.back();
     const auto isIn = [](const std::vector<format::Buffer>& buffers, const format::Buffer& buffer) {
       // Two arguments may be parts of one variable.
@@ -25,10 +25,10 @@ class Hazards {
                (other.index() == buffer.index() || other.space() == format::Space::Argument);
       });
     };
-    const bool waits =
-        isIn(used_, result) || std::ranges::any_of(step.buffers, [&](const format::Buffer& buffer) {
-          return isIn(written_, buffer);
-        });
+    const bool waits = hasStages || isIn(used_, result) ||
+                       std::ranges::any_of(step.buffers, [&](const format::Buffer& buffer) {
+                         return isIn(written_, buffer);
+                       });
     if (waits) {
       used_.clear();
       written_.clear();
@@ -78,9 +78,13 @@ class CommandRunner final : public staged::StagedRunner {
 
   void recordLaunches(VkCommandBuffer commands) {
     Hazards hazards;
-    for (const Launch& launch : plan().launches()) {
-      if (hazards.add(*launch.step)) addBarrier(commands, kCompute, kCompute);
-      dispatch(commands, launch);
+    const std::span<const Launch> launches = plan().launches();
+    for (size_t i = 0; i < launches.size(); ++i) {
+      const format::StepT& step = *launches[i].step;
+      const bool hasStages = i + 1 < launches.size() &&
+                             std::ranges::equal(plan().buffers(launches[i + 1]), plan().buffers(launches[i]));
+      if (hazards.add(step, hasStages)) addBarrier(commands, kCompute, kCompute);
+      dispatch(commands, launches[i]);
     }
   }
 

@@ -16,6 +16,11 @@ mlir::Operation* Fusion::hero() const {
   return nullptr;
 }
 
+mlir::Value Fusion::mapped() const {
+  auto scatter = mlir::dyn_cast_if_present<ir::ScatterOp>(hero());
+  return scatter ? mlir::Value(scatter.getSource()) : result();
+}
+
 bool Fusion::isRowProgram() const { return hero() && hero()->hasAttr(passes::kRowProgramAttribute); }
 
 std::vector<ir::ReduceOp> Fusion::reductions() const {

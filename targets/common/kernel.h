@@ -20,6 +20,8 @@ class Fusion {
   ir::FusionOp op() const { return op_; }
   mlir::Block& body() const { return *op().getBody(); }
   mlir::Value result() const { return body().getTerminator()->getOperand(0); }
+  // What a map stores: the result, or a scatter's source, which its updates then change.
+  mlir::Value mapped() const;
   // The contraction, attention or reduce; for a row program, the last operation of its decomposition, which
   // has the rows' shape. Null for a plain map.
   mlir::Operation* hero() const;

@@ -31,23 +31,15 @@ struct Line {
   }
 };
 
-Val sumOfLogarithms(Val a, Val b) {
-  // Equal infinities have no difference.
-  return select(a < b, b, a) + log1p(exp(-abs(select(equal(a, b), 0, a - b))));
-}
-
 void emitScan(const Line& line, ir::ScanOp scan) {
-  const DType dtype = ir::dtypeOf(scan);
-  const Val nothing =
-      identityOf(line.kernel, scan.getLogarithmic() ? ir::Reduction::maximum : scan.getReduction(), dtype);
-  line.kernel.fold(
-      lengthOf(scan), {nothing.spread(line.lanes.count)}, [&](const Expr& i, const Vals& before) {
-        const Val term = line.read(scan.getSource(), i).spread(line.lanes.count);
-        const Val total = scan.getLogarithmic() ? sumOfLogarithms(before[0], term)
-                                                : combine(scan.getReduction(), dtype, before[0], term);
-        Elements(line.kernel, line.lanes).finish(line.at(i), total);
-        return Vals{total};
-      });
+  const Val nothing = emptyTotal(line.kernel, scan);
+  line.kernel.fold(lengthOf(scan), {nothing.spread(line.lanes.count)},
+                   [&](const Expr& i, const Vals& before) {
+                     const Val term = line.read(scan.getSource(), i).spread(line.lanes.count);
+                     const Val total = joinTotals(scan, before[0], term);
+                     Elements(line.kernel, line.lanes).finish(line.at(i), total);
+                     return Vals{total};
+                   });
 }
 
 void emitUpdate(const Line& line, ir::ScatterOp scatter, const Sharer& sharer, const Expr& i) {
@@ -112,6 +104,7 @@ class HeapSort {
   HeapSort(const Line& line, ir::SortOp sort, bool keyed)
       : line_(line),
         kernel_(line.kernel),
+        sort_(sort),
         source_(sort.getSource()),
         count_(lengthOf(sort)),
         descends_(sort.getDescending()),
@@ -151,15 +144,7 @@ class HeapSort {
   Val positionOf(Val entry) const { return keyed_ ? entry & UINT32_MAX : entry; }
   Val entryOf(Val position) const {
     if (!keyed_) return position;
-    Val rank = line_.read(source_, kernel_.bind(position, lengthOf(source_)));
-    if (rank.isFloat()) {
-      // Both zeros are equal, and every NaN is above infinity.
-      const Val magnitude = bitcast(abs(rank), kernel_.integerType(32));
-      rank = select(isNan(rank), INT32_MAX, select(rank < 0, -magnitude, magnitude));
-    }
-    const bool isSigned = isFloat(ir::dtypeOf(source_)) || isSignedInteger(ir::dtypeOf(source_));
-    rank = isSigned ? convert(rank, position.type()) : convertUnsigned(rank, position.type()) + INT32_MIN;
-    return (descends_ ? ~rank : rank) << 32 | position;
+    return rankOf(sort_, line_.read(source_, kernel_.bind(position, lengthOf(source_)))) << 32 | position;
   }
 
   Val isLess(Val a, Val b) const {
@@ -202,6 +187,7 @@ class HeapSort {
 
   const Line& line_;
   Kernel& kernel_;
+  ir::SortOp sort_;
   mlir::Value source_;
   Expr count_;
   bool descends_;
@@ -215,6 +201,33 @@ void emitSort(const Line& line, ir::SortOp sort, int lanes) {
 }
 
 }  // namespace
+
+Val emptyTotal(Code& code, ir::ScanOp scan) {
+  return identityOf(code, scan.getLogarithmic() ? ir::Reduction::maximum : scan.getReduction(),
+                    ir::dtypeOf(scan));
+}
+
+Val joinTotals(ir::ScanOp scan, Val a, Val b) {
+  if (!scan.getLogarithmic()) return combine(scan.getReduction(), ir::dtypeOf(scan), a, b);
+  // Equal infinities have no difference.
+  return select(a < b, b, a) + log1p(exp(-abs(select(equal(a, b), 0, a - b))));
+}
+
+Val rankOf(ir::SortOp sort, Val element) {
+  Code& code = element.code();
+  const DType dtype = ir::dtypeOf(sort.getSource());
+  const int64_t highest = element.bits() == 64 ? INT64_MAX : INT32_MAX;
+  Val rank = element;
+  if (element.isFloat()) {
+    // Both zeros are equal, and every NaN is above infinity.
+    const Val bits = bitcast(element, code.integerType(element.bits()));
+    rank = select(isNan(element), highest, select(bits < 0, -(bits & highest), bits));
+  }
+  const mlir::Type wide = code.integerType(64);
+  rank =
+      isFloat(dtype) || isSignedInteger(dtype) ? convert(rank, wide) : convertUnsigned(rank, wide) + ~highest;
+  return sort.getDescending() ? ~rank : rank;
+}
 
 Shape Lines::shape() const {
   const Shape& all = ir::shapeOf(hero_->getResult(0));

@@ -18,6 +18,11 @@ struct LineOptions {
   int skimmedLanes = 1;
 };
 
+Val emptyTotal(Code& code, ir::ScanOp scan);
+Val joinTotals(ir::ScanOp scan, Val a, Val b);
+// A 64-bit integer that rises in the order of the sort. That of an element of up to 32 bits fits in as many.
+Val rankOf(ir::SortOp sort, Val element);
+
 class Lines {
  public:
   explicit Lines(const Fusion& fusion, LineOptions options = {}) : hero_(fusion.hero()), options_(options) {}

@@ -13,7 +13,7 @@
 
 namespace planish::codegen {
 
-// One call of one function, over the fusion's inputs, its result and its workspaces.
+// One call of one function, over the fusion's inputs, its workspaces and its result.
 struct Launch {
   std::string symbol;
   std::string description;
@@ -29,7 +29,7 @@ struct Launch {
 
 struct CompiledFusion {
   std::vector<Launch> launches;
-  // Sizes of extra buffers, of undefined content, that live as long as the launches.
+  // On a GPU, sizes of extra buffers, of undefined content, that live as long as the launches.
   std::vector<Expr> workspaceBytes;
   std::string code;
   // Assembly for people, if asked for.
@@ -73,6 +73,8 @@ class Target {
   virtual bool hasFormForOneToken() const { return false; }
   // Whether a kernel can share its launch with others. `compile` then gets the first of them.
   virtual bool canJoin(const Fusion& /*fusion*/) const { return false; }
+  // Reshapes work that would keep a few threads busy for too long.
+  virtual void balanceWork(ir::Graph& /*graph*/) const {}
   // Runs before fusion, once every value has its order and storage type. Inserts the copies that give
   // operands the layouts their kernels read, and may leave a schedule on a hero as an attribute. Copies of
   // constants are made while compiling. An operand of a contraction, and a query, key or value, always

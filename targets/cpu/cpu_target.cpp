@@ -1,6 +1,7 @@
 #include "targets/cpu/cpu_target.h"
 
 #include "ir/segments.h"
+#include "passes/passes.h"
 #include "targets/cpu/layouts.h"
 #include "targets/cpu/linker.h"
 #include "targets/cpu/missing_instructions.h"
@@ -37,6 +38,8 @@ class CpuTarget : public codegen::Target {
   }
 
   std::optional<DType> byteProductOperand() const override { return processor_.dot.lhs; }
+
+  void balanceWork(ir::Graph& graph) const override { passes::balanceLongWork(graph); }
 
   void chooseLayouts(ir::Graph& graph) const override {
     shortenQuantizing(graph);

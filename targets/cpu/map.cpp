@@ -7,8 +7,7 @@ namespace planish::cpu {
 
 std::string emitMap(Task& task) {
   const ir::TensorType type = ir::typeOf(task.fusion().result());
-  auto scatter = mlir::dyn_cast_if_present<ir::ScatterOp>(task.fusion().hero());
-  const mlir::Value result = scatter ? mlir::Value(scatter.getSource()) : task.fusion().result();
+  const mlir::Value result = task.fusion().mapped();
   const int lanes = task.processor().lanes(type.dtype());
   const bool hasPadding = type.layout().hasPadding(type.shape());
   const auto withinShape = [&](const Coordinates& at) {

@@ -2,12 +2,14 @@
 
 #include <llvm/IR/Module.h>
 
+#include "passes/long_work.h"
 #include "runtime/cuda/device_info.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cuda/emitters.h"
 #include "targets/cuda/instructions.h"
 #include "targets/cuda/joint_launch.h"
 #include "targets/cuda/ptx_kernel.h"
+#include "targets/gpu/lines.h"
 #include "targets/gpu/one_row.h"
 #include "targets/gpu/sweeps.h"
 #include "targets/gpu/tiled.h"
@@ -113,6 +115,10 @@ class CudaTarget final : public codegen::Target {
   int64_t channelMultiple() const override { return gpu::chunkElements(Arithmetic::f16); }
   bool hasFormForOneToken() const override { return true; }
   bool canJoin(const gpu::Fusion& fusion) const override { return !fusion.hero() || gpu::isOneRow(fusion); }
+  void balanceWork(ir::Graph& graph) const override {
+    gpu::spreadLines(graph, architecture_.hardware);
+    passes::spreadOverBlocks(graph);
+  }
   void chooseLayouts(ir::Graph& graph) const override {
     gpu::layOutOperands(graph, architecture_.hardware);
     for (ir::AttentionOp attention : graph.body().getOps<ir::AttentionOp>())
@@ -138,7 +144,7 @@ class CudaTarget final : public codegen::Target {
     std::vector<gpu::Plan> plans = planJointly(members);
     gpu::coverLargeSizes(fusion, plans);
     const mlir::OwningOpRef<mlir::ModuleOp> module = makePtxModule(fusion.op().getContext());
-    codegen::CompiledFusion compiled;
+    codegen::CompiledFusion compiled{.workspaceBytes = gpu::workspaceBytesOf(fusion, plans)};
     for (const gpu::Plan& plan : plans) {
       const std::string symbol = name + "_" + std::to_string(compiled.launches.size());
       define(*module, symbol, members, plan);
@@ -171,7 +177,7 @@ class CudaTarget final : public codegen::Target {
     const gpu::Hardware& hardware = architecture_.hardware;
     if (gpu::isOneRow(fusion)) return gpu::planOneRow(fusion, hardware);
     if (isJoined) return {gpu::planMap(fusion, gpu::oneRowThreads(hardware))};
-    if (!gpu::arithmeticOf(fusion.hero())) return {gpu::planSweep(fusion, hardware)};
+    if (!gpu::arithmeticOf(fusion.hero())) return gpu::planSweep(fusion, hardware);
     const bool attends = mlir::isa<ir::AttentionOp>(fusion.hero());
     if (usesTensorCores_) return (attends ? planAttention : planProduct)(fusion, hardware);
     if (attends) return {gpu::planTiledAttention(fusion, hardware, gpu::registerTiles())};

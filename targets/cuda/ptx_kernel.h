@@ -27,6 +27,7 @@ class PtxKernel final : public gpu::BlockKernel {
   Val exchange(Val word, int distance) override;
   void awaitInputs() override;
   void letNextStart() override;
+  void atomicAccumulate(const Pointer& place, Val term) override { atomicAdd(place, term); }
   Val maskAndFlip(Val word, int mask, int bits) override;
   void announceToCluster() override;
   Pointer sharedOfFirstBlock(mlir::Type element) override;

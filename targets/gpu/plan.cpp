@@ -8,6 +8,8 @@
 namespace planish::gpu {
 namespace {
 
+bool hasWorkspace(const Fusion& fusion) { return mlir::isa_and_present<ir::SortOp>(fusion.hero()); }
+
 // No value that arises in computing `e` is larger than this, whatever its indices are.
 Expr magnitude(const Expr& e) {
   constexpr int64_t kHuge = int64_t{1} << 32;
@@ -34,6 +36,8 @@ Expr largestIndex(const Fusion& fusion) {
     bounds.insert(magnitude(ir::typeOf(tensor).storedElements()));
   };
   llvm::for_each(fusion.body().getArguments(), addTensor);
+  // A sort keeps two entries of up to two words for each element.
+  if (hasWorkspace(fusion)) bounds.insert(magnitude(4 * ir::typeOf(fusion.hero()->getOperand(0)).elements()));
   for (const Expr& start : passes::bufferStarts(fusion.op())) bounds.insert(magnitude(start));
   for (mlir::Operation& op : fusion.body()) {
     llvm::for_each(op.getResults(), addTensor);
@@ -48,15 +52,37 @@ Expr largestIndex(const Fusion& fusion) {
 }  // namespace
 
 std::vector<mlir::Type> BlockKernel::parameterTypes() {
-  return std::vector(fusion().body().getNumArguments() + 3, pointerType(kGlobalSpace));
+  return std::vector(fusion().body().getNumArguments() + (hasWorkspace(fusion()) ? 4 : 3),
+                     pointerType(kGlobalSpace));
 }
 
 void BlockKernel::beginWith(const Vals& parameters) {
-  begin({.buffers = {parameters.begin(), parameters.end() - 2},
+  Vals buffers(parameters.begin(), parameters.end() - 2);
+  if (hasWorkspace(fusion())) {
+    workspace_ = buffers.end()[-2];
+    buffers.erase(buffers.end() - 2);
+  }
+  begin({.buffers = buffers,
          .sizes = parameters.end()[-2],
          .status = parameters.back(),
          .bufferAlignment = kChunkBytes,
          .inputsAreSettled = false});
+}
+
+Val BlockKernel::atomic(mlir::LLVM::AtomicBinOp operation, const Pointer& place, Val operand) {
+  return make<mlir::LLVM::AtomicRMWOp>(operation, place.address().mlir(), operand.mlir(),
+                                       mlir::LLVM::AtomicOrdering::monotonic, "device");
+}
+
+void BlockKernel::atomicAccumulate(const Pointer& place, Val term) {
+  const Pointer words(place.address(), integerType(32), 4);
+  const Val low = convert(term, integerType(32));
+  const Val before = atomicAdd(words, low);
+  if (term.bits() == 64) atomicAdd(words + 1, convert(term >> 32, low.type()) + carryOf(before, low));
+}
+
+std::vector<Expr> workspaceBytesOf(const Fusion& fusion, const std::vector<Plan>& plans) {
+  return std::vector(hasWorkspace(fusion) ? 1 : 0, plans[0].workspaceBytes);
 }
 
 std::vector<Plan> planVariants(const Expr& work, std::span<const int64_t> samples,
@@ -85,13 +111,17 @@ void coverLargeSizes(const Fusion& fusion, std::vector<Plan>& plans) {
     largest = largest + largestIndex(Fusion(member));
   const Expr fits = ir::isAtMost(largest, kLimit);
   if (fits == 1) return;
-  Plan wide = plans.back();
-  wide.indexBits = 64;
-  wide.description += ", 64-bit indices";
-  wide.applies = 1 - fits;
+  const auto first = std::ranges::find_if(plans, &Plan::isContinued);
+  const bool areStages = first != plans.end();
+  std::vector<Plan> twins(areStages ? first : plans.end() - 1, plans.end());
+  for (Plan& wide : twins) {
+    wide.indexBits = 64;
+    wide.description += ", 64-bit indices";
+    wide.applies = (areStages ? wide.applies : 1) * (1 - fits);
+  }
   if (fits == 0) plans.clear();
   for (Plan& plan : plans) plan.applies = plan.applies * fits;
-  plans.push_back(std::move(wide));
+  llvm::append_range(plans, twins);
 }
 
 int lanesDividing(const Expr& extent, DType storage) {

@@ -32,7 +32,8 @@ class BlockKernel : public codegen::Kernel {
  public:
   using Kernel::Kernel;
 
-  // A pointer for each of the fusion's buffers, then the sizes, then the status.
+  // A pointer for each of the fusion's buffers, then the sizes, then the status. A workspace comes just
+  // before the result.
   std::vector<mlir::Type> parameterTypes();
   void beginWith(const Vals& parameters);
 
@@ -47,6 +48,12 @@ class BlockKernel : public codegen::Kernel {
   virtual void awaitInputs() = 0;
   // Lets the next kernel start to load its constants even before `awaitInputs` does.
   virtual void letNextStart() {}
+
+  // Of 32-bit integers, in shared or global memory. It gives what was there before.
+  Val atomicAdd(const Pointer& place, Val term) { return atomic(mlir::LLVM::AtomicBinOp::add, place, term); }
+  void atomicMaximum(const Pointer& place, Val x) { atomic(mlir::LLVM::AtomicBinOp::max, place, x); }
+  // Also of 64-bit integers in global memory, which are whole again once the kernel has ended.
+  virtual void atomicAccumulate(const Pointer& place, Val term);
 
   // `(word & mask) ^ bits`, which can be one instruction.
   virtual Val maskAndFlip(Val word, int mask, int bits) { return (word & mask) ^ bits; }
@@ -63,7 +70,16 @@ class BlockKernel : public codegen::Kernel {
   Expr bindClamped(Val position, const Expr& extent) {
     return bind(min(index(position), value(extent - 1)), extent);
   }
+  Pointer workspace(mlir::Type element) const { return {workspace_, element, kChunkBytes}; }
+
+ private:
+  Val atomic(mlir::LLVM::AtomicBinOp operation, const Pointer& place, Val operand);
+
+  Val workspace_;
 };
+
+// 1 or 0, out of an unsigned sum.
+inline Val carryOf(Val a, Val b) { return convertUnsigned(lessUnsigned(a + b, b), a.type()); }
 
 struct Plan {
   std::string description;
@@ -76,7 +92,13 @@ struct Plan {
   int indexBits = 32;
   // 1 at the sizes that it is launched for, else 0.
   Expr applies = 1;
+  // Whether the next plan carries on its work, rather than being for other sizes.
+  bool isContinued = false;
+  Expr workspaceBytes;
 };
+
+// Of the workspace, if the fusion's kernels have one.
+std::vector<Expr> workspaceBytesOf(const Fusion& fusion, const std::vector<Plan>& plans);
 
 // Plans for the sizes that `work` may take. `planFor` gets each of `samples` in rising order, or `work`
 // itself if that is a constant. At run time the plan of the first sample that is not smaller applies, or else
@@ -95,7 +117,7 @@ Schedule ranked(const std::vector<Schedule>& candidates, int rank, const Cost& c
 }
 
 // Leaves `plans` only the sizes at which 32-bit indices are enough for all of the fusion's launch, and gives
-// the last a twin for the others.
+// the last, and those that it continues, a twin for the others.
 void coverLargeSizes(const Fusion& fusion, std::vector<Plan>& plans);
 
 // The most elements of `storage`, up to 8, that one access can hold and that divide `extent`.

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "targets/common/scalar_ops.h"
+#include "targets/gpu/lines.h"
 #include "targets/gpu/team.h"
 
 namespace planish::gpu {
@@ -30,8 +31,8 @@ int lanesFor(const Fusion& fusion, const Expr& extent, DType storage) {
 }
 
 void emitMap(BlockKernel& kernel, const Expr& vectors, int width, int threads) {
-  const mlir::Value result = kernel.fusion().result();
-  const ir::TensorType type = ir::typeOf(result);
+  const mlir::Value result = kernel.fusion().mapped();
+  const ir::TensorType type = ir::typeOf(kernel.fusion().result());
   const Val vector = kernel.index(kernel.block()) * threads + kernel.index(kernel.thread());
   kernel.ifThen(vector < kernel.value(vectors), [&] {
     const Lanes lanes = kernel.makeLanes(width);
@@ -277,11 +278,11 @@ Plan planMap(const Fusion& fusion, int threads) {
           .emit = [=](BlockKernel& kernel) { emitMap(kernel, vectors, width, threads); }};
 }
 
-Plan planSweep(const Fusion& fusion, const Hardware& hardware) {
-  if (!fusion.hero()) return planMap(fusion, kUsualThreads);
+std::vector<Plan> planSweep(const Fusion& fusion, const Hardware& hardware) {
+  if (!fusion.hero()) return {planMap(fusion, kUsualThreads)};
   if (ir::worksOnLines(fusion.hero())) return planLines(fusion, hardware);
-  if (std::optional<Plan> plan = planWindows(fusion, hardware)) return *plan;
-  return Reduction(fusion, hardware).plan();
+  if (std::optional<Plan> plan = planWindows(fusion, hardware)) return {*plan};
+  return {Reduction(fusion, hardware).plan()};
 }
 
 }  // namespace planish::gpu

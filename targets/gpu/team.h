@@ -22,4 +22,10 @@ inline Val added(Val a, Val b) { return a + b; }
 // Every member gets the same bits.
 Val combineOver(BlockKernel& kernel, Team team, Val value, const Combiner& combine);
 
+struct Scanned {
+  Val before;  // of the members before this one
+  Val total;
+};
+Scanned scanOver(BlockKernel& kernel, Team team, Val value, Val nothing, const Combiner& combine);
+
 }  // namespace planish::gpu

@@ -104,8 +104,9 @@ gpu::Hardware Profile::hardware() const {
   gpu::Hardware described{.multiprocessors = feature::numberOf(features, feature::kProcessors),
                           .sharedBytes = feature::numberOf(features, feature::kShared),
                           .warp = std::max(subgroup(), 1)};
-  described.mostThreads = std::min<int>(
-      described.mostThreads, llvm::bit_floor<unsigned>(feature::numberOf(features, feature::kThreads)));
+  described.largestBlock = std::min<int>(
+      described.largestBlock, llvm::bit_floor<unsigned>(feature::numberOf(features, feature::kThreads)));
+  described.mostThreads = std::min(described.mostThreads, described.largestBlock);
   return described;
 }
 

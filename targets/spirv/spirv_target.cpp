@@ -2,8 +2,10 @@
 
 #include <llvm/IR/Module.h>
 
+#include "passes/long_work.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cuda/ptx_kernel.h"
+#include "targets/gpu/lines.h"
 #include "targets/gpu/one_row.h"
 #include "targets/gpu/sweeps.h"
 #include "targets/gpu/tiled.h"
@@ -40,6 +42,10 @@ class SpirvTarget final : public codegen::Target {
     return gpu::fitsTiles(attention, hardware_, gpu::registerTiles());
   }
   int64_t channelMultiple() const override { return gpu::chunkElements(gpu::Arithmetic::f16); }
+  void balanceWork(ir::Graph& graph) const override {
+    gpu::spreadLines(graph, hardware_);
+    passes::spreadOverBlocks(graph);
+  }
   void chooseLayouts(ir::Graph& graph) const override { gpu::layOutOperands(graph, hardware_); }
   bool hasFormForOneToken() const override { return true; }
 
@@ -48,7 +54,7 @@ class SpirvTarget final : public codegen::Target {
     gpu::coverLargeSizes(fusion, plans);
     // The variants share one array, whose size is part of the code.
     const int sharedBytes = std::ranges::max(plans, {}, &Plan::sharedBytes).sharedBytes;
-    CompiledFusion compiled;
+    CompiledFusion compiled{.workspaceBytes = gpu::workspaceBytesOf(fusion, plans)};
     for (const Plan& plan : plans)
       compiled.launches.push_back({.symbol = toText(name, "_", compiled.launches.size()),
                                    .description = plan.description,
@@ -76,7 +82,7 @@ class SpirvTarget final : public codegen::Target {
 
   std::vector<Plan> plansFor(const Fusion& fusion) const {
     if (gpu::isOneRow(fusion)) return gpu::planOneRow(fusion, hardware_);
-    if (!gpu::arithmeticOf(fusion.hero())) return {gpu::planSweep(fusion, hardware_)};
+    if (!gpu::arithmeticOf(fusion.hero())) return gpu::planSweep(fusion, hardware_);
     const gpu::Unit unit = matricesFor(fusion).value_or(gpu::registerTiles());
     if (mlir::isa<ir::AttentionOp>(fusion.hero())) return {gpu::planTiledAttention(fusion, hardware_, unit)};
     return gpu::planTiledProduct(fusion, hardware_, unit);

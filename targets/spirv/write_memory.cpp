@@ -124,6 +124,8 @@ Id FunctionWriter::pointerTo(const Place& place, Id type) {
 
 Operands FunctionWriter::accessOperands(const Place& place, int bytes) const {
   if (!place.isShared) return {spv::MemoryAccessMask::Aligned, bytes};
+  // PoCL would move a load past barriers, into the only branch that uses it.
+  if (module_.profile().isOpenCl()) return {spv::MemoryAccessMask::Volatile};
   return module_.usesMatrices() ? Operands{spv::MemoryAccessMask::NonPrivatePointer} : Operands{};
 }
 
@@ -191,6 +193,14 @@ std::optional<Ids> FunctionWriter::access(mlir::Operation& op) {
         store(placeOf(whole.getAddr()), mlir::getElementTypeOrSelf(whole.getValue()),
               lanesOf(whole.getValue()), *whole.getAlignment());
         return Ids();
+      })
+      .Case([&](LLVM::AtomicRMWOp atomic) {
+        const Place place = placeOf(atomic.getPtr());
+        const Id word = module_.integerType(32);
+        return Ids{
+            emit(atomic.getBinOp() == LLVM::AtomicBinOp::add ? OpAtomicIAdd : OpAtomicSMax, word,
+                 {pointerTo(place, word), u32(place.isShared ? spv::Scope::Workgroup : spv::Scope::Device),
+                  u32(spv::MemorySemanticsMask::MaskNone), idOf(atomic.getVal())})};
       })
       .Case([&](LLVM::MaskedLoadOp some) { return loadLanes(some.getData(), some.getMask()); })
       .Case([&](LLVM::masked_gather some) { return loadLanes(some.getPtrs(), some.getMask()); })

@@ -121,3 +121,61 @@ def test_determinants(device):
         lambda op, x: op.Det(x), Input(4, "n", "n"), sizes=each(n=[1, 2, 9]), reference=onnx_reference
     )
     assert device.run(lambda op, x: op.Det(x), f32([0, 1, 2], [0, 3, 4], [0, 5, 7])) == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64", "uint8"])
+@pytest.mark.parametrize("count", [1, 37, 3000, "all"])
+def test_sorts_of_long_lines(device, dtype, count):
+    def build(op, x):
+        return op.TopK(x, op.Shape(x, start=1) if count == "all" else np.array([count]), outputs=2)[1]
+
+    program = device.compile(make_model(build, Input(3, "n", dtype=dtype), opset=24))
+    for length in (3000, 4097, 20011):
+        x = (np.abs(random(3, length)) * 60).astype(dtype)
+        (positions,) = program.run({"x0": x}).values()
+        np.testing.assert_array_equal(
+            positions, np.argsort(-x.astype(float), kind="stable")[:, : positions.shape[1]]
+        )
+
+
+def scattered(function, x, positions, updates):
+    x = x.copy()
+    with np.errstate(all="ignore"):
+        function.at(x, positions, updates)
+    return x
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("places", "width"), [(300, 1), (300, 3), (40_000, 1), (40_000, 5)])
+def test_each_scattered_sum_is_as_accurate_as_its_own_terms_allow(device, dtype, places, width):
+    generator = np.random.default_rng(0)
+    positions = generator.integers(0, 300, 9001)
+    scales = np.logspace(-25, 25, 300) ** (1 if dtype == "float32" else 11)
+    updates = (random(9001, width, dtype="float64") * scales[positions, None]).astype(dtype)
+    positions[:6], updates[:6, 0] = [0, 1, 2, 3, 3, 0], [np.inf, -np.inf, np.nan, np.inf, -np.inf, np.inf]
+    x = np.zeros((places, width), dtype)
+    sums = device.run(lambda op, *xs: op.ScatterND(*xs, reduction="add"), x, positions[:, None], updates)
+    exact, sizes = (
+        scattered(np.add, x.astype(np.longdouble), positions, terms) for terms in (updates, abs(updates))
+    )
+    np.testing.assert_array_equal(sums[:4, 0], [np.inf, -np.inf, np.nan, np.nan])
+    assert (abs(sums[4:] - exact[4:]) <= 4 * np.finfo(dtype).eps * sizes[4:]).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint32", "int64"])
+def test_long_scatters_over_the_whole_range(device, dtype):
+    generator = np.random.default_rng(0)
+    x, updates = (
+        np.frombuffer(generator.bytes(n * np.dtype(dtype).itemsize), dtype).copy() for n in (900, 2000)
+    )
+    functions = {"min": np.minimum, "max": np.maximum}
+    if dtype == "float32":
+        x[abs(x) < 1e-37], updates[abs(updates) < 1e-37] = 0, 0
+    else:
+        functions["add"] = np.add
+    positions = generator.integers(0, 900, 2000)
+    results = device.run(
+        lambda op, *xs: [op.ScatterElements(*xs, reduction=kind) for kind in functions], x, positions, updates
+    )
+    for result, function in zip(results, functions.values(), strict=True):
+        np.testing.assert_array_equal(result, scattered(function, x, positions, updates))

@@ -121,6 +121,16 @@ def test_histograms(device, samples):
         f(bins, gradients, hessians, rows)
 
 
+@pytest.mark.parametrize("features", [37, 100])
+def test_a_histogram_keeps_small_sums_beside_large_ones(device, features):
+    bins = np.random.default_rng(0).integers(0, 256, (5003, features), np.uint8)
+    gradients, hessians = abs(random(5003)) * 1e-30, random(5003) ** 8
+    gradients[77] = 1e30
+    np.testing.assert_allclose(
+        pl.jit(pl.histogram, device)(bins, gradients, hessians), summed(bins, gradients, hessians, 256), 1e-14
+    )
+
+
 @pytest.mark.parametrize(("l2", "least"), [(0.0, 1), (30.0, 1), (1.0, 200)])
 def test_the_best_split_is_scikit_learns(l2, least):
     bins = np.random.default_rng(1).integers(0, 20, (500, 6)).astype(np.uint8)
