@@ -1,4 +1,6 @@
 // A graph's blocks: recording them one after another, and making a graph of each.
+#include <mlir/IR/IRMapping.h>
+
 #include "ir/graph.h"
 #include "ir/index_maps.h"
 #include "ir/tape.h"

@@ -1,4 +1,6 @@
 // Records constants, and tells what is known of a value while compiling.
+#include <llvm/ADT/APSInt.h>
+
 #include <cmath>
 #include <cstring>
 

@@ -1,5 +1,7 @@
 #include "ir/composites.h"
 
+#include <llvm/ADT/TypeSwitch.h>
+
 #include <numeric>
 
 namespace planish::ir {
