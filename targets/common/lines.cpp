@@ -113,16 +113,17 @@ class HeapSort {
   void emit(int lanes) const {
     const Val count = kernel_.value(count_);
     const Val top = count.like(0);
-    // From the leaves up, so that a slot's children are filled before it.
-    kernel_.forRange(0, count, 1, [&](Val i) { sink(entryOf(count - 1 - i), count - 1 - i, count); });
+    const Val next = fill(keyed_ && lanes > 1 ? boundOfBest(lanes) : Val());
+    // From the leaves up, so that a slot's children are in order before it.
+    kernel_.forRange(0, count, 1, [&](Val i) { sink(get(count - 1 - i), count - 1 - i, count); });
     const auto offer = [&](Val position) {
       const Val entry = entryOf(position);
       kernel_.ifThen(precedes(entry, get(top)), [&] { sink(entry, top, count); });
     };
     const Val length = kernel_.value(lengthOf(source_));
-    const Val rest = lanes == 1 ? count : length - (length - count) % lanes;
+    const Val rest = lanes == 1 ? next : length - (length - next) % lanes;
     if (lanes > 1)
-      kernel_.forRange(count, rest, lanes, [&](Val first) {
+      kernel_.forRange(next, rest, lanes, [&](Val first) {
         kernel_.ifThen(anyBeats(first, lanes, positionOf(get(top))),
                        [&] { kernel_.forRange(first, first + lanes, 1, offer); });
       });
@@ -144,7 +145,68 @@ class HeapSort {
   Val positionOf(Val entry) const { return keyed_ ? entry & UINT32_MAX : entry; }
   Val entryOf(Val position) const {
     if (!keyed_) return position;
-    return rankOf(sort_, line_.read(source_, kernel_.bind(position, lengthOf(source_)))) << 32 | position;
+    const Val rank = rankOf(line_.read(source_, kernel_.bind(position, lengthOf(source_))));
+    return convert(rank, position.type()) << 32 | position;
+  }
+
+  // In 32 bits, and the lowest comes first.
+  Val rankOf(Val x) const {
+    const mlir::Type type = kernel_.integerType(32);
+    if (x.isFloat()) {
+      // Both zeros are equal, and every NaN is above infinity.
+      const Val magnitude = bitcast(abs(x), type);
+      x = select(isNan(x), INT32_MAX, select(x < 0, -magnitude, magnitude));
+    }
+    const bool isSigned = isFloat(ir::dtypeOf(source_)) || isSignedInteger(ir::dtypeOf(source_));
+    x = isSigned ? convert(x, type) : convertUnsigned(x, type) + INT32_MIN;
+    return descends_ ? ~x : x;
+  }
+
+  // A rank that no fewer elements reach than are wanted, and few more. Finding it by bisection spares the
+  // heap most elements that it would drop again, which pays if a large part of the line is wanted.
+  Val boundOfBest(int count) const {
+    constexpr int kLeastShare = 64;
+    const Val wanted = kernel_.value(count_);
+    const Val length = kernel_.value(lengthOf(source_));
+    const Lanes lanes = kernel_.makeLanes(count);
+    const auto reaching = [&](Val bound) {
+      const Val tallies = kernel_.forRange(
+          0, length - length % count, count, {kernel_.i32(0).spread(count)},
+          [&](Val first, const Vals& sums) {
+            const Val reaches = rankOf(readVector(first, lanes)) <= convert(bound, sums[0].elementType());
+            return Vals{sums[0] + convertUnsigned(reaches, sums[0].elementType())};
+          })[0];
+      return convertUnsigned(reduceLanes(tallies, [](Val a, Val b) { return a + b; }), length.type());
+    };
+    const Val pays = (wanted * kLeastShare >= length) & (wanted * 2 <= length) & (wanted >= kLeastShare);
+    return kernel_.whileLoop(
+        {select(pays, length.like(INT32_MIN), INT32_MAX), length.like(INT32_MAX)},
+        [](const Vals& range) { return range[0] < range[1]; },
+        [&](const Vals& range) {
+          const Val middle = (range[0] + range[1]) >> 1;
+          const Val spare = reaching(middle) - wanted;
+          return Vals{select(spare * 8 > wanted, range[0], middle + 1), select(spare < 0, range[1], middle)};
+        })[1];
+  }
+
+  // With the first elements that reach `bound`, which may be null. Returns the position after them.
+  Val fill(Val bound) const {
+    const Val count = kernel_.value(count_);
+    return kernel_.whileLoop(
+        {count.like(0), count.like(0)}, [&](const Vals& state) { return state[0] < count; },
+        [&](const Vals& state) {
+          const Val entry = entryOf(state[1]);
+          set(state[0], entry);
+          const Val isNeeded = kernel_.value(lengthOf(source_)) - state[1] <= count - state[0];
+          const Val stays =
+              bound ? convertUnsigned(((entry >> 32) <= bound) | isNeeded, count.type()) : count.like(1);
+          return Vals{state[0] + stays, state[1] + 1};
+        })[1];
+  }
+
+  Val readVector(Val first, const Lanes& lanes) const {
+    const Expr start = kernel_.bind(first, max(lengthOf(source_) - lanes.count + 1, 1));
+    return Elements(kernel_, lanes).read(source_, line_.at(start + lanes.index)).spread(lanes.count);
   }
 
   Val isLess(Val a, Val b) const {
@@ -162,9 +224,7 @@ class HeapSort {
 
   // For `count` elements from `first` on, which come after `worst`.
   Val anyBeats(Val first, int count, Val worst) const {
-    const Lanes lanes = kernel_.makeLanes(count);
-    const Expr start = kernel_.bind(first, max(lengthOf(source_) - count + 1, 1));
-    Val a = Elements(kernel_, lanes).read(source_, line_.at(start + lanes.index)).spread(count);
+    Val a = readVector(first, kernel_.makeLanes(count));
     Val b = line_.read(source_, kernel_.bind(worst, lengthOf(source_))).spread(count);
     if (descends_) std::swap(a, b);
     return anyLane(isLess(a, b));
@@ -172,15 +232,20 @@ class HeapSort {
 
   // Puts `entry` into the slot `start` or one below it.
   void sink(Val entry, Val start, Val size) const {
+    // The next slot is the worse child whether or not that rises, so that no level waits for the answer.
     const Vals end = kernel_.whileLoop(
-        {start, start < size / 2}, [](const Vals& state) { return state[1]; },
+        {start, start < size / 2, start}, [](const Vals& state) { return state[1]; },
         [&](const Vals& state) {
-          const Val left = state[0] * 2 + 1;
+          const Val slot = state[2];
+          const Val left = slot * 2 + 1;
           const Val right = min(left + 1, size - 1);
-          const Val worse = select(precedes(get(left), get(right)), right, left);
-          const Val rises = precedes(entry, get(worse));
-          set(state[0], get(worse));
-          return Vals{select(rises, worse, state[0]), rises & (worse < size / 2)};
+          const std::array children{get(left), get(right)};
+          const Val isRight = precedes(children[0], children[1]);
+          const Val worse = left + convertUnsigned(isRight, left.type());
+          const Val child = select(isRight, children[1], children[0]);
+          const Val rises = precedes(entry, child);
+          set(slot, child);
+          return Vals{select(rises, worse, slot), rises & (worse < size / 2), worse};
         });
     set(end[0], entry);
   }

@@ -35,7 +35,7 @@ def test_top_k_is_stable(device, dtype):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "int32", "uint16", "uint32"])
 def test_top_k_over_the_whole_range(device, dtype):
-    x = np.frombuffer(np.random.default_rng(0).bytes(2000), dtype).copy()
+    x = np.frombuffer(np.random.default_rng(0).bytes(4004), dtype).copy()
     if x.dtype.kind == "f":
         x[np.isnan(x) | (np.abs(x) < np.finfo(dtype).tiny)] = 0
         x[::50] = -0.0
