@@ -113,9 +113,12 @@ class Survey {
   void chooseQueue() {
     const auto families =
         listed<VkQueueFamilyProperties>(api().vkGetPhysicalDeviceQueueFamilyProperties, device_.handle);
-    while (device_.queueFamily + 1 < families.size() &&
-           (families[device_.queueFamily].queueFlags & VK_QUEUE_COMPUTE_BIT) == 0)
-      ++device_.queueFamily;
+    // A queue that cannot draw has less to wait for at a barrier.
+    const auto best = std::ranges::max_element(families, {}, [](const VkQueueFamilyProperties& family) {
+      return std::tuple((family.queueFlags & VK_QUEUE_COMPUTE_BIT) != 0, family.timestampValidBits > 0,
+                        (family.queueFlags & VK_QUEUE_GRAPHICS_BIT) == 0);
+    });
+    device_.queueFamily = best - families.begin();
     device_.timestampBits = families[device_.queueFamily].timestampValidBits;
   }
 

@@ -14,12 +14,22 @@ constexpr size_t kStagingBytes = size_t{16} << 20;
 constexpr VkPipelineStageFlags kWorkStages =
     VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
 
+// With the flags for all of memory instead, NVIDIA's barriers take twice as long.
+VkAccessFlags accessesOf(VkPipelineStageFlags stages, bool withReads) {
+  const auto of = [&](VkPipelineStageFlags stage, VkAccessFlags read, VkAccessFlags write) {
+    return (stages & stage) == 0 ? 0 : write | (withReads ? read : 0);
+  };
+  return of(VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, VK_ACCESS_SHADER_READ_BIT, VK_ACCESS_SHADER_WRITE_BIT) |
+         of(VK_PIPELINE_STAGE_TRANSFER_BIT, VK_ACCESS_TRANSFER_READ_BIT, VK_ACCESS_TRANSFER_WRITE_BIT) |
+         of(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT, VK_ACCESS_HOST_WRITE_BIT);
+}
+
 }  // namespace
 
 void addBarrier(VkCommandBuffer commands, VkPipelineStageFlags from, VkPipelineStageFlags to) {
   const VkMemoryBarrier barrier{.sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER,
-                                .srcAccessMask = VK_ACCESS_MEMORY_WRITE_BIT,
-                                .dstAccessMask = VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+                                .srcAccessMask = accessesOf(from, false),
+                                .dstAccessMask = accessesOf(to, true)};
   api().vkCmdPipelineBarrier(commands, from, to, 0, 1, &barrier, 0, nullptr, 0, nullptr);
 }
 
