@@ -22,7 +22,7 @@ planish_component(
           cpu/crew.cpp cpu/driver.cpp cpu/guards.cpp cpu/host.cpp cpu/thread_pool.cpp
           cuda/api.cpp cuda/device_info.cpp cuda/driver.cpp cuda/executable.cpp cuda/gpu.cpp cuda/runner.cpp
           cuda/staging.cpp cuda/step_graph.cpp
-          staged/constants.cpp staged/description.cpp staged/runner.cpp
+          spare_blocks.cpp staged/constants.cpp staged/description.cpp staged/runner.cpp
           opencl/api.cpp opencl/devices.cpp opencl/driver.cpp opencl/executable.cpp
           vulkan/api.cpp vulkan/devices.cpp vulkan/driver.cpp vulkan/executable.cpp vulkan/gpu.cpp vulkan/pipeline_cache.cpp vulkan/runner.cpp
   USES ${PLANISH_CPUINFO} ${PLANISH_XXHASH} Threads::Threads ${CMAKE_DL_LIBS})

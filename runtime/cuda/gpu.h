@@ -4,11 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <type_traits>
-#include <vector>
 
 #include "runtime/cuda/api.h"
+#include "runtime/spare_blocks.h"
 
 namespace planish::cuda {
 
@@ -36,20 +35,13 @@ class Gpu {
     return {handle, [this, &destroy](Handle made) { release(destroy, made); }};
   }
 
-  // Freed blocks are kept for a while: the driver's allocator is slow, and an output that comes back at the
-  // same address needs no change to the graph. A block must be idle, or in use only by the default stream,
-  // when dropped.
+  // A block must be idle, or in use only by the default stream, when dropped.
   std::shared_ptr<void> allocate(size_t bytes);
 
   // Waits for the end.
   void copy(void* destination, const void* source, size_t bytes) const;
 
  private:
-  struct Block {
-    void* start;
-    size_t bytes;
-  };
-
   template <class Handle>
   void release(const Call<Handle>& destroy, Handle handle) const noexcept {
     if (forks_ != forkCount() || api().contextPush.unchecked(context_) != 0) return;
@@ -58,15 +50,9 @@ class Gpu {
     api().contextPop.unchecked(&popped);
   }
 
-  void* takeSpare(size_t bytes);
-  void keepSpare(Block block);
-  void freeSparesBeyond(size_t count, size_t bytes);
-
   ContextHandle context_ = nullptr;
   uint32_t forks_ = forkCount();
-  std::mutex sparesMutex_;
-  std::vector<Block> spares_;  // the oldest first
-  size_t spareBytes_ = 0;
+  SpareBlocks spares_;
 };
 
 }  // namespace planish::cuda

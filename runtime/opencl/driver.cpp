@@ -2,6 +2,7 @@
 
 #include "runtime/gpu_features.h"
 #include "runtime/opencl/executable.h"
+#include "runtime/spare_blocks.h"
 #include "runtime/staged/description.h"
 
 namespace planish {
@@ -15,13 +16,7 @@ class OpenClDriver final : public Driver {
   explicit OpenClDriver(const opencl::PhysicalDevice& physical) : gpu_(physical), queue_(gpu_.makeQueue()) {}
 
   std::shared_ptr<void> allocate(size_t bytes) override {
-    const DeviceInfo& info = gpu_.physical.info;
-    void* start = api().clSVMAlloc(gpu_.context, CL_MEM_READ_WRITE, staged::paddedBytes(bytes, info), 0);
-    if (start == nullptr)
-      fail("cannot allocate ", bytes, " bytes on ", info.device, ": the device is out of memory");
-    return {start, [this, forks = forkCount()](void* block) {
-              if (forks == forkCount()) api().clSVMFree(gpu_.context, block);
-            }};
+    return spares_.take(bytes, [&] { return allocateAnew(bytes); });
   }
 
   void copy(void* destination, const void* source, size_t bytes) override {
@@ -44,8 +39,19 @@ class OpenClDriver final : public Driver {
   }
 
  private:
+  std::shared_ptr<void> allocateAnew(size_t bytes) const {
+    const DeviceInfo& info = gpu_.physical.info;
+    void* start = api().clSVMAlloc(gpu_.context, CL_MEM_READ_WRITE, staged::paddedBytes(bytes, info), 0);
+    if (start == nullptr)
+      fail("cannot allocate ", bytes, " bytes on ", info.device, ": the device is out of memory");
+    return {start, [this, forks = forkCount()](void* block) {
+              if (forks == forkCount()) api().clSVMFree(gpu_.context, block);
+            }};
+  }
+
   opencl::Gpu gpu_;
   opencl::Owned<cl_command_queue> queue_;
+  SpareBlocks spares_;
 };
 
 }  // namespace

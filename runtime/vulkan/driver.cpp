@@ -1,5 +1,6 @@
 #include "runtime/vulkan/driver.h"
 
+#include "runtime/spare_blocks.h"
 #include "runtime/staged/description.h"
 #include "runtime/vulkan/executable.h"
 
@@ -10,7 +11,9 @@ class VulkanDriver final : public Driver {
  public:
   explicit VulkanDriver(const vulkan::PhysicalDevice& physical) : gpu_(physical) {}
 
-  std::shared_ptr<void> allocate(size_t bytes) override { return gpu_.allocate(bytes); }
+  std::shared_ptr<void> allocate(size_t bytes) override {
+    return spares_.take(bytes, [&] { return gpu_.allocate(bytes); });
+  }
   void copy(void* destination, const void* source, size_t bytes) override {
     gpu_.copy(destination, source, bytes);
   }
@@ -29,6 +32,7 @@ class VulkanDriver final : public Driver {
 
  private:
   vulkan::Gpu gpu_;
+  SpareBlocks spares_;
 };
 
 const std::vector<vulkan::PhysicalDevice>& metalDevices() try {
