@@ -93,7 +93,7 @@ class Emitter {
                              });
     stage(state);
     schedule_.split > 1 ? kernel_.meetCluster() : kernel_.barrier();
-    kernel_.ifThen(equal(rank_, 0) & (thread_ < schedule_.width), [&] { finish(); });
+    kernel_.ifThen(equal(rank_, 0), [&] { finish(); });
   }
 
  private:
@@ -179,14 +179,27 @@ class Emitter {
     });
   }
 
+  // Neighbouring threads share the parts of one run of columns.
   void finish() {
+    const int lanes = std::min(lanes_.count, 4);
+    const int runs = schedule_.width / lanes;
+    const Team team{std::min({schedule_.parts(), schedule_.warp,
+                              static_cast<int>(std::bit_floor<unsigned>(schedule_.threads / runs))}),
+                    1, schedule_.warp};
+    const Val member = thread_ & (team.size - 1);
+    const Val run = divideUnsigned(thread_, team.size);
+    const Lanes along = kernel_.makeLanes(lanes);
+    const Expr first = kernel_.bindClamped(run, runs) * lanes;
     std::vector<SoftmaxPart> parts;
-    for (int part = 0; part < schedule_.parts(); ++part) {
-      const Pointer place = kernel_.shared(kernel_.f32Type(), part * schedule_.pitch() * 4);
+    for (int part = 0; part < schedule_.parts(); part += team.size) {
+      const Pointer place =
+          kernel_.shared(kernel_.f32Type(), 0).advance((member + part) * schedule_.pitch(), 4);
       const Val statistics = (place + schedule_.width).load(2);
-      parts.push_back({statistics[0], statistics[1], (place + thread_).load()});
+      parts.push_back({statistics[0], statistics[1], place.advance(kernel_.value(first), lanes).load(lanes)});
     }
-    Elements(kernel_).finish(at(0, kernel_.bind(thread_, schedule_.width)), attentionResult(kernel_, parts));
+    const Val result = attentionResult(kernel_, parts, team);
+    kernel_.ifThen(equal(member, 0) & (run < runs),
+                   [&] { Elements(kernel_, along).finish(at(0, first + along.index), result); });
   }
 
   BlockKernel& kernel_;
