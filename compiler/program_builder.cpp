@@ -281,6 +281,7 @@ void ProgramBuilder::addExecutable(std::optional<Device> place, const Lowered& l
     kernel.shared_bytes = launch.sharedBytes;
     kernel.cluster = launch.cluster;
     kernel.launches_early = launch.launchesEarly;
+    kernel.streams_result = launch.streamsResult;
     return number->second;
   };
   const auto addSteps = [&](const ir::Graph& fused, const Expr& applies, int64_t granule) {
@@ -303,6 +304,9 @@ void ProgramBuilder::addExecutable(std::optional<Device> place, const Lowered& l
             ", ");
         step.flops = sizes_(overLaunch(fusion, flopsOf));
         step.bytes = sizes_(overLaunch(fusion, trafficOf));
+        if (const auto& matrix = launch.matrix)
+          step.matrix = std::make_unique<format::MappedMatrix>(
+              matrix->buffer, sizes_(matrix->rows), matrix->rowBytes, matrix->pitch, matrix->tileRows);
         scratch.insert(sizes_(launch.scratchBytes));
       }
     }

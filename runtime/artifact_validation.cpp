@@ -127,6 +127,10 @@ void validateExecutable(const ProgramT& program, const format::ExecutableT& exec
       if (step->grid.size() != gridRank) fail("the step for ", step->label, " has a grid of the wrong rank");
       requireSlots(program, step->grid);
       requireSlots(program, {step->flops, step->bytes});
+      if (step->matrix) {
+        requireSlots(program, {step->matrix->rows()});
+        requireIndex("buffer", step->matrix->buffer(), step->buffers.size());
+      }
       for (const format::Buffer& buffer : step->buffers)
         validateBuffer(program, *program.blocks[block], buffer);
     }

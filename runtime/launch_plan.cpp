@@ -25,6 +25,18 @@ bool isSkipped(const format::StepT& step, std::span<const int64_t> slots) {
   return std::ranges::any_of(step.grid, [&](uint32_t slot) { return slots[slot] <= 0; });
 }
 
+std::set<uint32_t> slotsOfPlan(const format::RoutineT& routine, std::span<const int64_t> slots) {
+  std::set<uint32_t> read;
+  for (const auto& step : routine.steps) {
+    read.insert(step->grid.begin(), step->grid.end());
+    if (isSkipped(*step, slots)) continue;
+    if (step->matrix) read.insert(step->matrix->rows());
+    for (const format::Buffer& buffer : step->buffers)
+      if (buffer.space() == format::Space::Arena) read.insert(buffer.index());
+  }
+  return read;
+}
+
 std::set<uint32_t> usedConstants(const format::ExecutableT& executable) {
   std::set<uint32_t> used;
   for (const auto& routine : executable.routines)
@@ -49,7 +61,8 @@ void LaunchPlan::build(const format::RoutineT& routine, std::span<const int64_t>
   uses_.clear();
   for (const auto& step : routine.steps) {
     if (isSkipped(*step, slots)) continue;
-    const Launch launch{step.get(), gridOf(*step, slots), buffers_.size()};
+    const Launch launch{step.get(), gridOf(*step, slots), buffers_.size(),
+                        step->matrix ? slots[step->matrix->rows()] : 0};
     for (const format::Buffer& buffer : step->buffers) {
       if (buffer.space() == format::Space::Constant) {
         buffers_.push_back(constantAt(buffer.index()));
@@ -70,7 +83,7 @@ bool LaunchPlan::differs(const LaunchPlan& other, size_t launch) const {
     if (own.step->buffers[index].space() != format::Space::Argument &&
         buffers_[own.firstBuffer + index] != other.buffers_[own.firstBuffer + index])
       return true;
-  return own.grid != other.launches_[launch].grid;
+  return own.grid != other.launches_[launch].grid || own.matrixRows != other.launches_[launch].matrixRows;
 }
 
 void LaunchPlan::bindLike(const LaunchPlan& other) {

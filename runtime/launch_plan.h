@@ -15,12 +15,16 @@ namespace planish {
 
 bool isSkipped(const format::StepT& step, std::span<const int64_t> slots);
 
+// While these slots keep their values, so does the routine's plan.
+std::set<uint32_t> slotsOfPlan(const format::RoutineT& routine, std::span<const int64_t> slots);
+
 std::set<uint32_t> usedConstants(const format::ExecutableT& executable);
 
 struct Launch {
   const format::StepT* step;
   std::array<uint32_t, 3> grid;
   size_t firstBuffer;
+  int64_t matrixRows;
 };
 
 class LaunchPlan {

@@ -35,6 +35,11 @@ enum class FunctionAttribute : int {
 };
 enum class JitOption : int { errorLog = 5, errorLogBytes = 6 };
 enum class LaunchAttribute : int { clusterDimension = 4 };
+enum class MapElement : int { byte = 0 };
+enum class MapInterleave : int { none = 0 };
+enum class MapSwizzle : int { bytes128 = 3 };
+enum class MapPromotion : int { bytes128 = 2 };
+enum class MapFill : int { zeros = 0 };
 // NOLINTEND(performance-enum-size)
 
 struct KernelNodeParams {
@@ -50,6 +55,10 @@ struct KernelNodeParams {
 
 struct alignas(8) LaunchAttributeValue {
   std::array<unsigned, 16> words{};
+};
+
+struct alignas(128) TensorMap {
+  std::array<uint64_t, 16> words{};
 };
 
 struct EdgeData {
@@ -109,6 +118,10 @@ struct Api {
   Call<void**, size_t> memAllocHost{library, "cuMemAllocHost_v2"};
   Call<void*> memFreeHost{library, "cuMemFreeHost"};
   Call<void*, const void*, size_t, Stream> memcpyAsync{library, "cuMemcpyAsync"};
+  // After the rank and the address: the sizes, the pitches but the first, a tile's sizes, and its strides.
+  Call<TensorMap*, MapElement, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*,
+       const uint32_t*, MapInterleave, MapSwizzle, MapPromotion, MapFill>
+      tensorMapEncode{library, "cuTensorMapEncodeTiled"};
 
   Call<Module*, const void*, unsigned, JitOption*, void**> moduleLoadData{library, "cuModuleLoadDataEx"};
   Call<Library*, const void*, JitOption*, void**, unsigned, void*, void**, unsigned> libraryLoadData{

@@ -45,12 +45,12 @@ class GraphRunner final : public Runner {
       return graphs_.splice(graphs_.begin(), graphs_, graph);
     }
     if (graphs_.size() == kMaxGraphs) graphs_.pop_back();
-    graphs_.emplace_front(executable_, plan_, slots, status());
+    graphs_.emplace_front(executable_, routine_, plan_, slots, status());
   }
 
   uint32_t run(const Arguments& arguments) override {
     const Gpu::Scope scope(gpu_);
-    const std::span<void* const> addresses = staging_.place(arguments);
+    const std::span<void* const> addresses = place(arguments);
     // The copy is under way while the graph is patched.
     staging_.sendInputs(arguments, stream_.get());
     graphs_.front().bind(addresses);
@@ -64,7 +64,8 @@ class GraphRunner final : public Runner {
     for (size_t index = 0; index < arguments.size(); ++index)
       if (!isUsedInPlace(arguments[index])) return false;
     const Gpu::Scope scope(gpu_);
-    graphs_.front().bind(staging_.place(arguments));
+    graphs_.front().bind(place(arguments));
+    staging_.sendInputs(arguments, static_cast<Stream>(stream));
     *status() = 0;
     // The caller may destroy its stream before it waits.
     if (!finished_) finished_ = gpu_.make(api().eventDestroy, api().eventCreate, 0U);
@@ -91,8 +92,8 @@ class GraphRunner final : public Runner {
     std::vector<double> seconds(graphs_.front().stepCount());
     double before = 0;
     for (size_t step = 0; step < seconds.size(); ++step) {
-      StepGraph prefix(executable_, graphs_.front().plan(), slots_, status(), step + 1);
-      prefix.bind(staging_.place(arguments));
+      StepGraph prefix(executable_, routine_, graphs_.front().plan(), slots_, status(), step + 1);
+      prefix.bind(place(arguments));
       seconds[step] = std::max(0.0, timeReplays(prefix, runs) - before);
       before += seconds[step];
     }
@@ -102,6 +103,11 @@ class GraphRunner final : public Runner {
  private:
   std::byte* arena() const { return static_cast<std::byte*>(arena_.get()); }
   uint32_t* status() const { return static_cast<uint32_t*>(status_.get()); }
+
+  std::span<void* const> place(const Arguments& arguments) {
+    return staging_.place(arguments, slots_.first(executable_.program.symbol_count),
+                          graphs_.front().streamedOutput());
+  }
 
   void reserveArena(size_t bytes) {
     if (arena_ && bytes <= arenaBytes_) return;
@@ -113,7 +119,7 @@ class GraphRunner final : public Runner {
   }
 
   // All replays are queued at once, so that the device never waits for the host.
-  double timeReplays(StepGraph& graph, int runs) const {
+  double timeReplays(const StepGraph& graph, int runs) const {
     std::vector<Gpu::Owned<Event>> events(static_cast<size_t>(runs) + 1);
     for (Gpu::Owned<Event>& event : events) event = gpu_.make(api().eventDestroy, api().eventCreate, 0U);
     for (const Gpu::Owned<Event>& event : events) {

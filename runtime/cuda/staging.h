@@ -1,11 +1,13 @@
 // Brings a run's tensors to where kernels can use them, and back.
 //
 // An aligned tensor on the device is used in place. The others get a part of one device block, which a pinned
-// block mirrors, so that all the host's inputs go over in one copy, and all its outputs come back in another.
+// block mirrors, so that the sizes and all the host's inputs go over in one copy, and all its outputs come
+// back in another.
 #pragma once
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,9 +24,11 @@ class Staging {
  public:
   explicit Staging(Gpu& gpu) : gpu_(gpu) {}
 
-  // Returns the device addresses of the inputs, followed by those of the outputs.
-  std::span<void* const> place(const Arguments& arguments);
-  void sendInputs(const Arguments& arguments, Stream stream) const;
+  // Returns the device addresses of the inputs, followed by those of the outputs and of the sizes. If the
+  // output `streamed` is small, its kernel writes it to the pinned block, which saves waiting for a copy.
+  std::span<void* const> place(const Arguments& arguments, std::span<const int64_t> sizes,
+                               std::optional<size_t> streamed);
+  void sendInputs(const Arguments& arguments, Stream stream);
   // Waits for the stream.
   void fetchOutputs(const Arguments& arguments, Stream stream) const;
 
@@ -43,6 +47,9 @@ class Staging {
   size_t capacity_ = 0;
   std::shared_ptr<void> device_;
   std::shared_ptr<void> pinned_;
+  std::span<const int64_t> sizes_;
+  std::vector<int64_t> sentSizes_;
+  bool isStreaming_ = false;
   std::vector<Part> parts_;
   std::vector<void*> addresses_;
 };

@@ -4,16 +4,44 @@
 #include <utility>
 
 namespace planish::cuda {
+namespace {
 
-StepGraph::StepGraph(const Executable& executable, LaunchPlan plan, std::span<const int64_t> slots,
-                     uint32_t* status, size_t maxSteps)
+std::optional<size_t> streamedOutputOf(const format::ExecutableT& executable, const LaunchPlan& plan) {
+  if (plan.launches().empty()) return std::nullopt;
+  const format::StepT& last = *plan.launches().back().step;
+  if (!executable.kernels[last.kernel]->streams_result || last.buffers.empty()) return std::nullopt;
+  const auto isResult = [&](const format::Buffer& buffer) {
+    return buffer.space() == format::Space::Argument && buffer.index() == last.buffers.back().index();
+  };
+  int64_t uses = 0;
+  for (const Launch& launch : plan.launches()) uses += std::ranges::count_if(launch.step->buffers, isResult);
+  return isResult(last.buffers.back()) && uses == 1 ? std::optional<size_t>(last.buffers.back().index())
+                                                    : std::nullopt;
+}
+
+void encode(TensorMap& map, const format::MappedMatrix& matrix, void* start, uint64_t rows) {
+  constexpr uint32_t kTileRowBytes = 128;
+  const std::array<uint64_t, 2> sizes{matrix.row_bytes(), rows};
+  const uint64_t pitch = matrix.pitch();
+  const std::array<uint32_t, 2> tile{kTileRowBytes, matrix.tile_rows()};
+  const std::array<uint32_t, 2> strides{1, 1};
+  api().tensorMapEncode(&map, MapElement::byte, sizes.size(), start, sizes.data(), &pitch, tile.data(),
+                        strides.data(), MapInterleave::none, MapSwizzle::bytes128, MapPromotion::bytes128,
+                        MapFill::zeros);
+}
+
+}  // namespace
+
+StepGraph::StepGraph(const Executable& executable, const format::RoutineT& routine, LaunchPlan plan,
+                     std::span<const int64_t> slots, uint32_t* status, size_t maxSteps)
     : executable_(executable),
-      symbols_(slots.begin(), slots.begin() + executable.program.symbol_count),
-      deviceSymbols_(executable.gpu.allocate(std::span(symbols_).size_bytes())),
       status_(status),
       plan_(std::move(plan)),
       stepCount_(std::min(maxSteps, plan_.launches().size())),
-      isStale_(plan_.launches().size()) {}
+      streamedOutput_(streamedOutputOf(executable.description, plan_)),
+      isStale_(plan_.launches().size()) {
+  for (const uint32_t slot : slotsOfPlan(routine, slots)) slots_.emplace_back(slot, slots[slot]);
+}
 
 std::optional<size_t> StepGraph::changesFor(const LaunchPlan& plan) const {
   if (!std::ranges::equal(plan.launches(), plan_.launches(), {}, &Launch::step, &Launch::step))
@@ -28,18 +56,18 @@ void StepGraph::resize(LaunchPlan& plan, std::span<const int64_t> slots) {
     if (plan.differs(plan_, launch)) isStale_[launch] = true;
   plan.bindLike(plan_);
   std::swap(plan, plan_);
-  std::ranges::copy(slots.first(symbols_.size()), symbols_.begin());
-  areSymbolsSent_ = false;
+  for (auto& [slot, value] : slots_) value = slots[slot];
 }
 
 bool StepGraph::isFor(std::span<const int64_t> slots) const {
-  return std::ranges::equal(symbols_, slots.first(symbols_.size()));
+  return std::ranges::all_of(slots_, [&](const auto& own) { return slots[own.first] == own.second; });
 }
 
 void StepGraph::bind(std::span<void* const> addresses) {
   if (stepCount_ == 0) return;
   // Held aside, so that an instance left half patched by a failure is dropped.
   Gpu::Owned<GraphExec> instance = std::move(instance_);
+  if (std::exchange(sizes_, addresses.back()) != addresses.back()) isStale_.assign(isStale_.size(), true);
   plan_.bind([&](size_t argument) { return addresses[argument]; },
              [&](size_t launch) { isStale_[launch] = true; });
   for (size_t launch = 0; instance && launch < stepCount_; ++launch)
@@ -49,20 +77,21 @@ void StepGraph::bind(std::span<void* const> addresses) {
   if (!instance_) instantiate();
 }
 
-void StepGraph::launch(Stream stream) {
-  if (!areSymbolsSent_ && !symbols_.empty())
-    api().memcpyAsync(deviceSymbols_.get(), symbols_.data(), std::span(symbols_).size_bytes(), stream);
-  areSymbolsSent_ = true;
+void StepGraph::launch(Stream stream) const {
   if (stepCount_ > 0) api().graphLaunch(instance_.get(), stream);
 }
 
 KernelNodeParams StepGraph::nodeParams(const Launch& launch) {
   const std::span<void* const> buffers = plan_.buffers(launch);
   arguments_.assign(buffers.begin(), buffers.end());
-  arguments_.push_back(deviceSymbols_.get());
+  arguments_.push_back(sizes_);
   arguments_.push_back(status_);
   argumentPointers_.clear();
   for (void*& argument : arguments_) argumentPointers_.push_back(static_cast<void*>(&argument));
+  if (const auto& matrix = launch.step->matrix) {
+    encode(map_, *matrix, buffers[matrix->buffer()], launch.matrixRows);
+    argumentPointers_.push_back(&map_);
+  }
 
   const format::KernelT& kernel = *executable_.description.kernels[launch.step->kernel];
   return {.function = executable_.functions[launch.step->kernel],

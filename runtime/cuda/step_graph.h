@@ -1,4 +1,4 @@
-// An executable's steps for one set of input shapes, as a CUDA graph.
+// An executable's steps for one plan of launches, as a CUDA graph.
 #pragma once
 
 #include <cstddef>
@@ -17,8 +17,8 @@ namespace planish::cuda {
 class StepGraph {
  public:
   // Takes only the first `maxSteps` of the steps that are not skipped.
-  StepGraph(const Executable& executable, LaunchPlan plan, std::span<const int64_t> slots, uint32_t* status,
-            size_t maxSteps = SIZE_MAX);
+  StepGraph(const Executable& executable, const format::RoutineT& routine, LaunchPlan plan,
+            std::span<const int64_t> slots, uint32_t* status, size_t maxSteps = SIZE_MAX);
 
   bool isFor(std::span<const int64_t> slots) const;
   // How many of its launches differ in `plan`, whatever its arguments are. Nothing if that has other steps.
@@ -26,11 +26,13 @@ class StepGraph {
   // Exchanges its plan for one with the same steps, which is quicker than making a new graph.
   void resize(LaunchPlan& plan, std::span<const int64_t> slots);
   const LaunchPlan& plan() const { return plan_; }
+  // The argument that the last launch alone uses, if it streams its result there.
+  std::optional<size_t> streamedOutput() const { return streamedOutput_; }
   size_t stepCount() const { return stepCount_; }
 
-  // Points the kernels at the inputs, followed by the outputs.
+  // Points the kernels at the inputs, followed by the outputs and the sizes.
   void bind(std::span<void* const> addresses);
-  void launch(Stream stream);
+  void launch(Stream stream) const;
 
  private:
   KernelNodeParams nodeParams(const Launch& launch);
@@ -39,12 +41,12 @@ class StepGraph {
   void instantiate();
 
   const Executable& executable_;
-  std::vector<int64_t> symbols_;
-  std::shared_ptr<void> deviceSymbols_;
-  bool areSymbolsSent_ = false;
+  std::vector<std::pair<uint32_t, int64_t>> slots_;  // those that the plan depends on, and their values
+  void* sizes_ = nullptr;
   uint32_t* status_;
   LaunchPlan plan_;
   size_t stepCount_;
+  std::optional<size_t> streamedOutput_;
 
   Gpu::Owned<Graph> graph_;
   std::vector<GraphNode> nodes_;
@@ -56,6 +58,7 @@ class StepGraph {
   // What the latest `nodeParams` points into.
   std::vector<void*> arguments_;
   std::vector<void*> argumentPointers_;
+  TensorMap map_;
 };
 
 }  // namespace planish::cuda

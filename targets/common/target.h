@@ -13,6 +13,15 @@
 
 namespace planish::codegen {
 
+// A matrix in one of a launch's buffers, for the GPU's copy engine to take tiles from.
+struct MappedMatrix {
+  unsigned buffer;
+  Expr rows;
+  int64_t rowBytes;
+  int64_t pitch;
+  int tileRows;
+};
+
 // One call of one function, over the fusion's inputs, its workspaces and its result.
 struct Launch {
   std::string symbol;
@@ -25,6 +34,8 @@ struct Launch {
   int sharedBytes = 0;
   int cluster = 1;
   bool launchesEarly = false;
+  bool streamsResult = false;
+  std::optional<MappedMatrix> matrix;
 };
 
 struct CompiledFusion {

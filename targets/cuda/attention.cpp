@@ -5,7 +5,7 @@
 #include "passes/passes.h"
 #include "targets/cuda/attention_schedule.h"
 #include "targets/cuda/emitters.h"
-#include "targets/cuda/instructions.h"
+#include "targets/cuda/warp_softmax.h"
 #include "targets/gpu/softmax.h"
 #include "targets/gpu/team.h"
 #include "targets/gpu/tile_finisher.h"
@@ -59,41 +59,13 @@ class AttentionEmitter {
     kernel_.awaitInputs();
     start(copies);
 
-    // The weighted sums, then for the thread's two rows the largest scores, then its shares of the sums of
-    // weights.
-    Vals state(sumCount() + 4, kernel_.f32(0));
-    state[sumCount()] = state[sumCount() + 1] = kernel_.f32(-kInfinity);
-    const auto [seenKeys, plainKeys] = summary();
-    const Expr steps = ceilDiv(seenKeys, schedule_.keys());
-    // Registers allow loading the bias ahead only where a block has few queries.
-    const bool loadsBiasEarly = !op_.getBiasSummary() && !schedule_.usesGroupProducts;
-    state = kernel_.fold(steps, state, [&](const Expr& step, const Vals& before) {
-      const Val firstKey =
-          kernel_.value(step) * schedule_.keys() + kernel_.index(keyWarp_ * schedule_.warpKeys);
-      const Vals bias = loadsBiasEarly ? biasAt(firstKey) : Vals();
-      awaitCopies(kernel_);
-      kernel_.barrier();
-      kernel_.when(steps - step - 2, [&] {
-        Copies next;
-        addKeyCopies(next, kernel_.value(step + 1));
-        start(next);
-      });
-      Vals after = before;
-      const Vals products = productsOf(kernel_.value(step));
-      const auto biased = [&] {
-        return masked(scaled(products, loadsBiasEarly ? bias : biasAt(firstKey)), firstKey);
-      };
-      const Vals scores = plainKeys ? kernel_.ifElse(
-                                          firstKey + schedule_.warpKeys <= plainKeys,
-                                          [&] { return scaled(products, {}); }, biased)
-                                    : biased();
-      const Vals weights = advanceSoftmax(scores, after);
-      addValues(kernel_.value(step), weights, after);
-      return after;
-    });
+    const Expr steps = ceilDiv(readSummary(), schedule_.keys());
+    const Vals state =
+        kernel_.fold(steps, WarpSoftmax::initial(kernel_, sumCount()),
+                     [&](const Expr& step, const Vals& before) { return advance(step, steps, before); });
     awaitCopies(kernel_);
     kernel_.barrier();
-    stage(state);
+    stage(WarpSoftmax(kernel_, state));
     kernel_.barrier();
     finisher.finish([&](Val row, Val column, int lanes) { return joinWarps(row, column, lanes); });
   }
@@ -104,9 +76,51 @@ class AttentionEmitter {
   int sumCount() const { return schedule_.width / 2; }
   int scoreCount() const { return schedule_.warpKeys / 2; }
   // Of a thread's sum or score `i`, within the warp's tile.
-  static int halfOf(int i) { return i / 2 % 2; }
   Val columnOf(int i) const { return (lane_ & 3) * 2 + (i / 4 * 8 + i % 2); }
   Val rowOf(int half) const { return warpQuery_ + (lane_ >> 2) + half * 8; }
+
+  Vals advance(const Expr& step, const Expr& steps, const Vals& before) {
+    const Val firstKey =
+        kernel_.value(step) * schedule_.keys() + kernel_.index(keyWarp_ * schedule_.warpKeys);
+    // Registers allow loading the bias ahead only where a block has few queries.
+    const Vals bias = op_.getBiasSummary() || schedule_.usesGroupProducts ? Vals() : biasAt(firstKey);
+    awaitCopies(kernel_);
+    kernel_.barrier();
+    kernel_.when(steps - step - 2, [&] {
+      Copies next;
+      addKeyCopies(next, kernel_.value(step + 1));
+      start(next);
+    });
+    const Vals products = productsOf(kernel_.value(step));
+    const auto biased = [&] {
+      const auto withBias = [&] {
+        return masked(scaled(products, bias.empty() ? biasAt(firstKey) : bias), firstKey);
+      };
+      return onlyHides_ ? kernel_.ifElse(
+                              onlyHides_, [&] { return upToEnds(scaled(products, {}), firstKey); }, withBias)
+                        : withBias();
+    };
+    const Val isPlain = plainKeys_ ? firstKey + schedule_.warpKeys <= plainKeys_ : Val();
+    WarpSoftmax softmax(kernel_, before);
+    if (schedule_.usesGroupProducts && schedule_.buffers > 1) {
+      const auto times = [&](Vals values, double factor) {
+        values.push_back(kernel_.f32(factor));
+        return values;
+      };
+      const auto plain = [&] { return times(products, op_.getScale().convertToDouble()); };
+      const auto other = [&] { return times(biased(), 1); };
+      const Vals both = isPlain ? kernel_.ifElse(isPlain, plain, other) : op_.getBias() ? other() : plain();
+      const Vals pairs = softmax.advanceLazily(arithmetic_, {both.begin(), both.end() - 1}, both.back(),
+                                               equal(kernel_.value(step), 0));
+      addPairs(kernel_.value(step), pairs, softmax.sums());
+    } else {
+      const Vals scores = op_.getBiasSummary() ? kernel_.ifElse(
+                                                     isPlain, [&] { return scaled(products, {}); }, biased)
+                                               : biased();
+      addValues(kernel_.value(step), softmax.advance(scores, schedule_.buffers == 1), softmax.sums());
+    }
+    return softmax.state();
+  }
 
   Val keyTile(Val step) {
     const Val buffer = convert(step, thread_.type()) & (schedule_.buffers - 1);
@@ -164,21 +178,29 @@ class AttentionEmitter {
     return bias;
   }
 
-  // How many keys any of the block's queries can see, and how many have no bias for all of them.
-  std::pair<Expr, Val> summary() {
-    if (!op_.getBiasSummary()) return {keys_, {}};
+  // Returns how many keys any of the block's queries can see.
+  Expr readSummary() {
+    if (!op_.getBias() && keys_.knownDivisor() % schedule_.keys() != 0) plainKeys_ = kernel_.value(keys_);
+    if (!op_.getBiasSummary()) return keys_;
     const Val keys = convert(kernel_.value(keys_), thread_.type());
     const Lanes both = kernel_.makeLanes(2);
+    const auto summaryOf = [&](Val row) {
+      const Expr query = kernel_.bindClamped(firstQuery_ + kernel_.index(row), ir::shapeOf(op_)[2]);
+      const Val own =
+          Elements(kernel_, both).read(op_.getBiasSummary(), {head_[0], head_[1], query, both.index});
+      return own.with(0, select(own[0] > 0, own[0], keys));
+    };
     Val found;
     for (int first = 0; first < schedule_.queries(); first += kWarp) {
-      const Val row = min(lane_ + first, schedule_.queries() - 1);
-      const Expr query = kernel_.bindClamped(firstQuery_ + kernel_.index(row), ir::shapeOf(op_)[2]);
-      Val own = Elements(kernel_, both).read(op_.getBiasSummary(), {head_[0], head_[1], query, both.index});
-      own = own.with(0, select(own[0] > 0, own[0], keys));
+      const Val own = summaryOf(min(lane_ + first, schedule_.queries() - 1));
       found = found ? max(found, own) : own;
     }
+    const std::array rows{summaryOf(rowOf(0)), summaryOf(rowOf(1))};
+    ends_ = {rows[0][0], rows[1][0]};
+    onlyHides_ = inWholeWarp(equal(ends_[0], -rows[0][1]) & equal(ends_[1], -rows[1][1]));
     found = combineOver(kernel_, {kWarp}, found, [](Val a, Val b) { return max(a, b); });
-    return {kernel_.bind(uniform(found[0]), keys_ + 1), convert(-uniform(found[1]), kernel_.indexType())};
+    plainKeys_ = convert(-uniform(found[1]), kernel_.indexType());
+    return kernel_.bind(uniform(found[0]), keys_ + 1);
   }
 
   Vals productsOf(Val step) {
@@ -222,56 +244,28 @@ class AttentionEmitter {
     return kernel_.ifElse(remaining < schedule_.warpKeys, withoutRest, [&] { return scores; });
   }
 
+  Vals upToEnds(Vals scores, Val firstKey) {
+    const Val first = convert(firstKey, thread_.type()) + columnOf(0);
+    for (int i = 0; i < scoreCount(); ++i)
+      scores[i] = select(ends_[halfOf(i)] - first > i / 4 * 8 + i % 2, scores[i], -kInfinity);
+    return scores;
+  }
+
   void multiplyTwoTiles(const Fragment& left, const Vals& right, std::span<Val> sums) {
     for (const int tile : {0, 1})
       multiplyAdd(arithmetic_, left, Fragment(arithmetic_, std::span(right).subspan(tile * 2, 2)),
                   sums.subspan(tile * 4, 4));
   }
 
-  static Val larger(Val a, Val b) { return codegen::intrinsic("llvm.maxnum", {a, b}); }
-
-  // Over the four threads that hold a row.
-  Val acrossRow(Val x, const std::function<Val(Val, Val)>& combine) {
-    for (const int distance : {1, 2})
-      x = combine(x, bitcast(kernel_.exchange(bitcast(x, thread_.type()), distance), x.type()));
-    return x;
-  }
-
-  Vals advanceSoftmax(Vals scores, Vals& state) {
-    for (const int half : {0, 1}) {
-      Val& largest = state[sumCount() + half];
-      Val& total = state[sumCount() + 2 + half];
-      const Val before = largest;
-      for (int i = 0; i < scoreCount(); ++i)
-        if (halfOf(i) == half) largest = larger(largest, scores[i]);
-      largest = acrossRow(largest, larger);
-      const Val from = originOf(largest);
-      if (schedule_.buffers > 1) {
-        const Val shrink = weightOf(before, from);
-        total = total * shrink;
-        for (int i = 0; i < sumCount(); ++i)
-          if (halfOf(i) == half) state[i] = state[i] * shrink;
-      }
-      for (int i = 0; i < scoreCount(); ++i) {
-        if (halfOf(i) != half) continue;
-        scores[i] = weightOf(scores[i], from);
-        total = total + scores[i];
-      }
-    }
-    return scores;
+  void addPairs(Val step, const Vals& pairs, std::span<Val> sums) {
+    const SwizzledTile values{valueTile(step) + keyWarp_ * (schedule_.warpKeys * kStepBytes),
+                              schedule_.keys()};
+    llvm::copy(awaitGroupProducts(startAddingRows(arithmetic_, pairs, values, {sums.begin(), sums.end()}), 0),
+               sums.begin());
   }
 
   void addValues(Val step, const Vals& weights, std::span<Val> sums) {
-    if (schedule_.usesGroupProducts) {
-      Vals pairs;
-      for (int i = 0; i < scoreCount(); i += 2)
-        pairs.push_back(packPair(arithmetic_, weights[i], weights[i + 1]));
-      const SwizzledTile values{valueTile(step) + keyWarp_ * (schedule_.warpKeys * kStepBytes),
-                                schedule_.keys()};
-      const Vals before(sums.begin(), sums.begin() + sumCount());
-      llvm::copy(awaitGroupProducts(startAddingRows(arithmetic_, pairs, values, before), 0), sums.begin());
-      return;
-    }
+    if (schedule_.usesGroupProducts) return addPairs(step, packedWeights(arithmetic_, weights), sums);
     const int pitch = schedule_.valuePitch();
     const Val tile = valueTile(step) + keyWarp_ * (schedule_.warpKeys * pitch);
     for (int key = 0; key < schedule_.warpKeys; key += 2 * chunkElements(arithmetic_)) {
@@ -315,13 +309,13 @@ class AttentionEmitter {
     return kernel_.shared(kernel_.f32Type(), schedule_.stagedSums() * 4).advance(row * 2, 2);
   }
 
-  void stage(const Vals& state) {
+  void stage(WarpSoftmax softmax) {
     for (const int half : {0, 1}) {
       const Val row = keyWarp_ * schedule_.queries() + rowOf(half);
       for (int i = 2 * half; i < sumCount(); i += 4)
-        (stagedSums(row, columnOf(0), 2) + i / 4 * 8).store(vectorOf(std::span(state).subspan(i, 2)));
-      const Val total = acrossRow(state[sumCount() + 2 + half], [](Val a, Val b) { return a + b; });
-      stagedStatistics(row).store(codegen::vectorOf(Vals{state[sumCount() + half], total}));
+        (stagedSums(row, columnOf(0), 2) + i / 4 * 8).store(vectorOf(softmax.sums().subspan(i, 2)));
+      const Val total = acrossRow(kernel_, softmax.total(half), added);
+      stagedStatistics(row).store(codegen::vectorOf(Vals{softmax.origin(half), total}));
     }
   }
 
@@ -349,6 +343,11 @@ class AttentionEmitter {
   Val queryTile_;
   Coordinates head_;  // the batch item and the head
   Val firstQuery_;
+  // If not null, this many keys exist and have no bias for any of the block's queries.
+  Val plainKeys_;
+  // Whether all that the bias does to the warp's rows is to hide the keys from their `ends_` on.
+  Val onlyHides_;
+  std::array<Val, 2> ends_;
 };
 
 }  // namespace

@@ -80,8 +80,26 @@ Claim claimOf(const gpu::Fusion& fusion, const gpu::Plan& plan, const gpu::Hardw
   return claim;
 }
 
+// Whether neighbouring threads write neighbouring elements, and none reads them.
+bool streamsResult(const gpu::Fusion& fusion) {
+  if (!fusion.hero()) return fusion.op().getNumResults() == 1;
+  if (!mlir::isa<ir::ContractionOp>(fusion.hero()) && !fusion.isRowProgram()) return false;
+  const ir::Coordinates at = ir::indicesOver(ir::shapeOf(fusion.hero()->getResult(0)));
+  const ir::TensorType type = ir::typeOf(fusion.result());
+  return ir::strideAlong(type.layout().offset(fusion.resultCoordinates(at), type.shape()), at.back()) == 1;
+}
+
 void markAsKernel(llvm::Function& function, const gpu::Plan& plan, const Claim& claim) {
   markAsPtxKernel(function);
+  if (plan.matrix) {
+    constexpr int kMapBytes = 128;
+    llvm::LLVMContext& context = function.getContext();
+    llvm::AttrBuilder byValue(context);
+    byValue.addByValAttr(llvm::ArrayType::get(llvm::Type::getInt8Ty(context), kMapBytes))
+        .addAlignmentAttr(kMapBytes / 2)
+        .addAttribute("nvvm.grid_constant");
+    function.addParamAttrs(function.arg_size() - 1, byValue);
+  }
   // Only an exact limit makes ptxas give a kernel that sets its registers as many as it is meant to start
   // with.
   if (plan.residency.blocks > 1 || plan.threads > 256)
@@ -154,7 +172,9 @@ class CudaTarget final : public codegen::Target {
                                    .threads = plan.threads,
                                    .sharedBytes = claimOf(fusion, plan, architecture_.hardware).sharedBytes,
                                    .cluster = plan.cluster,
-                                   .launchesEarly = architecture_.hardware.launchesEarly});
+                                   .launchesEarly = architecture_.hardware.launchesEarly,
+                                   .streamsResult = members.size() == 1 && streamsResult(fusion),
+                                   .matrix = plan.matrix});
     }
     const auto markKernels = [&](llvm::Module& translated) {
       for (const auto [plan, launch] : llvm::zip(plans, compiled.launches))
@@ -190,7 +210,9 @@ class CudaTarget final : public codegen::Target {
       return defineJointly(module, symbol, members, plan, architecture_.hardware.launchesEarly);
     const gpu::Fusion& fusion = members[0].fusion;
     PtxKernel kernel(fusion, plan.indexBits, architecture_.hardware.launchesEarly);
-    codegen::defineFunction(kernel, module, symbol, kernel.parameterTypes(), [&](const Vals& arguments) {
+    std::vector<mlir::Type> parameters = kernel.parameterTypes();
+    if (plan.matrix) parameters.push_back(kernel.pointerType());
+    codegen::defineFunction(kernel, module, symbol, parameters, [&](const Vals& arguments) {
       if (const Claim claim = claimOf(fusion, plan, architecture_.hardware); claim.takesAllRegisters)
         setRegisters(kernel, claim.registers, false);
 

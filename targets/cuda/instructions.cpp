@@ -114,6 +114,11 @@ Val uniform(Val word) {
   return ptx(word.code(), "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {word}, {word.type()})[0];
 }
 
+Val inWholeWarp(Val condition) {
+  Code& code = condition.code();
+  return code.call("llvm.nvvm.vote.all.sync", condition.type(), {code.i32(-1), condition});
+}
+
 void setRegisters(Code& code, int count, bool isMore) {
   ptx(code, toText("setmaxnreg.", isMore ? "inc" : "dec", ".sync.aligned.u32 ", count, ";"));
 }
@@ -125,7 +130,7 @@ void startCopy(Val to, const gpu::Chunk& from) {
 
 void awaitCopies(Code& code) { ptx(code, "cp.async.wait_all;"); }
 
-void publishSharedWrites(Code& code) { ptx(code, "fence.proxy.async.shared::cta;"); }
+void fenceBulkCopies(Code& code) { ptx(code, "fence.proxy.async.shared::cta;"); }
 
 void Barrier::initialize(int arrivals) const {
   ptx(address_.code(), "mbarrier.init.shared.b64 [$0], $1;", {address_, address_.like(arrivals)});
@@ -144,6 +149,13 @@ void Barrier::arriveAfterCopies() const {
 void Barrier::startBulkCopy(Val to, const Pointer& from, Val bytes) const {
   ptx(to.code(), "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$0], [$1], $2, [$3];",
       {to, from.address(), bytes, address_});
+}
+
+void Barrier::startTileCopy(Val to, Val map, Val firstRow, Val firstByte) const {
+  ptx(to.code(),
+      "cp.async.bulk.tensor.2d.shared::cluster.global.tile.mbarrier::complete_tx::bytes [$0], [$1, {$2, "
+      "$3}], [$4];",
+      {to, map, firstByte, firstRow, address_});
 }
 
 void Barrier::startSending(Val rank, Val to, Val from, int bytes) const {

@@ -20,6 +20,7 @@ Val sharedAddress(const Pointer& pointer);
 void meetWarp(Code& code);
 // Reads a word from one lane, so that ptxas knows that a warp agrees on it.
 Val uniform(Val word);
+Val inWholeWarp(Val condition);
 // For each thread of a group of four warps. More must have been given up by another group.
 void setRegisters(Code& code, int count, bool isMore);
 
@@ -27,8 +28,9 @@ void setRegisters(Code& code, int count, bool isMore);
 
 void startCopy(Val to, const gpu::Chunk& from);
 void awaitCopies(Code& code);
-// Lets bulk copies and group products see what this thread has stored in shared memory, after a barrier.
-void publishSharedWrites(Code& code);
+// Puts this thread's accesses to shared memory before the bulk copies and group products that follow a
+// barrier.
+void fenceBulkCopies(Code& code);
 // Numbers a block's threads with the first lane of each warp first, since a warp starts one bulk copy at a
 // time.
 inline Val spreadOverWarps(Val thread, int threads) {
@@ -49,6 +51,8 @@ class Barrier {
   void arriveAfterCopies() const;
   // These count their bytes at this barrier, or at its twin in the cluster's block `rank`.
   void startBulkCopy(Val to, const Pointer& from, Val bytes) const;
+  // Rows and bytes beyond the matrix come as zeros, and count too.
+  void startTileCopy(Val to, Val map, Val firstRow, Val firstByte) const;
   void startSending(Val rank, Val to, Val from, int bytes) const;
   // Phases count from 0. Hardware before sm_90 cannot sleep on a barrier.
   void await(Val phase, bool sleeps) const;

@@ -1,11 +1,30 @@
 #include "targets/cuda/operand_ring.h"
 
+#include "passes/passes.h"
+
 namespace planish::cuda {
 
 using namespace gpu;
 
 Shape tileGridOf(const Shape& result, const ProductSchedule& schedule) {
   return {result[0], ceilDiv(result[1], schedule.rows), ceilDiv(result[2], schedule.columns), schedule.split};
+}
+
+std::optional<codegen::MappedMatrix> mappedLeftOf(const Fusion& fusion, const ProductSchedule& schedule) {
+  const mlir::Value left = fusion.hero()->getOperand(0);
+  const Shape& shape = ir::shapeOf(left);
+  if (!schedule.isPersistent || shape[0] != 1 || !shape[2].isConstant()) return std::nullopt;
+  const Coordinates at = ir::indicesOver(shape);
+  const ir::Access access = ir::traceOperand(left, at);
+  const int64_t pitch = ir::strideAlong(access.offset(), at[1]).value_or(0).asConstant().value_or(0);
+  const unsigned buffer = mlir::cast<mlir::BlockArgument>(access.root).getArgNumber();
+  const Shape starts = passes::bufferStarts(fusion.op());
+  if (!access.guards.empty() || access.offset() != at[1] * pitch + at[2] || pitch < shape[2].constantTerm() ||
+      pitch > INT32_MAX / 4 || (!starts.empty() && starts[buffer] != 0))
+    return std::nullopt;
+  const int width = byteWidth(ir::typeOf(access.root).storage());
+  return codegen::MappedMatrix{buffer, shape[1], shape[2].constantTerm() * width, pitch * width,
+                               schedule.rows};
 }
 
 OperandRing::OperandRing(BlockKernel& kernel, const ProductSchedule& schedule, const Hardware& hardware)
@@ -65,8 +84,9 @@ bool OperandRing::startsWeightsEarly() const {
 }
 
 void OperandRing::initialize() {
+  if (kernel_.matrixMap()) ptx(kernel_, "prefetch.tensormap [$0];", {kernel_.matrixMap()});
   for (int slot = 0; slot < schedule_.stages; ++slot) {
-    filled_[kernel_.i32(slot)].initialize(ProductSchedule::kLoadingThreads +
+    filled_[kernel_.i32(slot)].initialize((kernel_.matrixMap() ? 1 : ProductSchedule::kLoadingThreads) +
                                           (hasBulkCopies_ && !holdsRight() ? 1 : 0));
     if (wraps_) emptied_[kernel_.i32(slot)].initialize(schedule_.multiplyingWarps());
   }
@@ -74,7 +94,7 @@ void OperandRing::initialize() {
     held_.initialize(1);
     held_.arriveExpecting(rightBytes_ * part_.steps);
   }
-  if (hasBulkCopies_) publishSharedWrites(kernel_);
+  if (hasBulkCopies_) fenceBulkCopies(kernel_);
 }
 
 void OperandRing::startWeights() {
@@ -96,7 +116,19 @@ void OperandRing::startRightCopy(Val step) {
   barrier.startBulkCopy(rightTile(step), rightSource(step), rightBytes_);
 }
 
+void OperandRing::loadMapped() {
+  kernel_.forRange(0, part_.steps, 1, [&](Val step) {
+    awaitRoom(step);
+    const Barrier filled = filled_[slotOf(step)];
+    filled.arriveExpecting(step.like(schedule_.rows * kStepBytes));
+    filled.startTileCopy(leftTile(step), kernel_.matrixMap(), convert(part_.firstRow, step.type()),
+                         step * kStepBytes);
+    startRightCopy(step);
+  });
+}
+
 void OperandRing::load(Val loader) {
+  if (kernel_.matrixMap()) return kernel_.ifThen(equal(loader, 0), [&] { loadMapped(); });
   const Expr& allRows = ir::shapeOf(op_)[1];
   constexpr int kRowsAtOnce = ProductSchedule::kLoadingThreads / kStepChunks;
   const Val ownRow = divideUnsigned(loader, kStepChunks);
@@ -116,14 +148,18 @@ void OperandRing::load(Val loader) {
       sources.push_back(chunkAt(kernel_, op_.getLhs(), {part_.batch, row, depth}, isReal));
     }
     // The wait is inside the loop so that the addresses are worked out before it.
-    kernel_.ifThen(equal(earlierSteps_ + step, 0), [&] { kernel_.awaitInputs(); });
-    if (wraps_)
-      kernel_.ifThen(lapOf(step) > 0, [&] { emptied_[slotOf(step)].await(lapOf(step) - 1, hasBulkCopies_); });
+    awaitRoom(step);
     for (const auto [i, source] : llvm::enumerate(sources))
       startCopy(leftTile(step) + place + i * kRowsAtOnce * kStepBytes, source);
     loadRight(loader, step);
     filled_[slotOf(step)].arriveAfterCopies();
   });
+}
+
+void OperandRing::awaitRoom(Val step) {
+  kernel_.ifThen(equal(earlierSteps_ + step, 0), [&] { kernel_.awaitInputs(); });
+  if (wraps_)
+    kernel_.ifThen(lapOf(step) > 0, [&] { emptied_[slotOf(step)].await(lapOf(step) - 1, hasBulkCopies_); });
 }
 
 void OperandRing::loadRight(Val loader, Val step) {

@@ -10,6 +10,11 @@ namespace planish::cuda {
 // Batch, rows, columns, and ranks in a cluster.
 ir::Shape tileGridOf(const ir::Shape& result, const gpu::ProductSchedule& schedule);
 
+// The left side of a persistent block, if it is a plain matrix whose tiles the copy engine can fetch. Other
+// blocks gain nothing by that.
+std::optional<codegen::MappedMatrix> mappedLeftOf(const gpu::Fusion& fusion,
+                                                  const gpu::ProductSchedule& schedule);
+
 // A block's part of a contraction.
 struct TilePart {
   ir::Expr batch;
@@ -50,6 +55,8 @@ class OperandRing {
   Val lapOf(Val step) const;
   Pointer rightSource(Val step);
   void startRightCopy(Val step);
+  void awaitRoom(Val step);
+  void loadMapped();
   void loadRight(Val loader, Val step);
 
   gpu::BlockKernel& kernel_;

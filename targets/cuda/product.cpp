@@ -63,7 +63,7 @@ class ProductEmitter {
       // The sums take the operands' place, once no warp reads those.
       meetMultipliers();
       stage(sums, schedule_.warpColumns, staged(0, firstRowOf() * pitch + firstColumnOf(), 2), pitch);
-      if (schedule_.split > 1) publishSharedWrites(kernel_);
+      if (schedule_.split > 1) fenceBulkCopies(kernel_);
     });
     kernel_.barrier();
     if (schedule_.split > 1) exchangeParts(part.rank);
@@ -150,6 +150,8 @@ class ProductEmitter {
     if (schedule_.usesGroupProducts) return multiplyInGroups(zeros);
     return ring_.foldSteps(zeros, [&](Val step, Vals sums) {
       multiplyInWarp(step, sums);
+      // Nothing else keeps a bulk copy from overtaking loads that are still queued.
+      if (hardware_.hasBulkCopies && ring_.wraps()) fenceBulkCopies(kernel_);
       meetWarp(kernel_);
       ring_.release(step);
       return sums;
@@ -207,7 +209,7 @@ class ProductEmitter {
     for (int first = 0; first < chunks; first += threads)
       parts.push_back(lowPart(chunkOf(whole, first).load(4)));
     for (const auto [i, part] : llvm::enumerate(parts)) chunkOf(low, i * threads).store(part);
-    publishSharedWrites(kernel_);
+    fenceBulkCopies(kernel_);
   }
 
   Fragment leftFragment(Val step, int row, int chunk) {
@@ -265,7 +267,6 @@ class ProductEmitter {
   // The warp's rows go strip by strip through a small place of its own.
   void multiplyAndFinishInWarp(const TilePart& part) {
     constexpr int kStrip = ProductSchedule::kStripColumns;
-    constexpr int kPitch = stagingPitch(kStrip);
     const int strips = schedule_.columns / kStrip;
     const Val firstRow = part.firstRow + kernel_.index(firstRowOf());
     std::deque<TileFinisher> finishers;
@@ -286,19 +287,30 @@ class ProductEmitter {
     lookAhead(1);
     const Vals sums = multiply();
     ring_.release(part.steps - 1);
-    const Val corner = warp_ * (16 * kPitch);
+    const Val lane = thread_ & (kWarp - 1);
     for (int strip = 0; strip < strips; ++strip) {
       meetWarp(kernel_);
-      stage(std::span(sums).subspan(strip * kStrip / 2, kStrip / 2), kStrip,
-            staged(schedule_.receivedOffset(), corner, 2), kPitch);
+      for (int i = 0; i < kStrip / 2; i += 2)
+        (inStrip(lane >> 2, (lane & 3) * 2 + i / 4 * 8, 2) + i / 2 % 2 * 8 * kStrip)
+            .store(vectorOf(std::span(sums).subspan(strip * kStrip / 2 + i, 2)));
       meetWarp(kernel_);
       spareRegisters += kStrip / 2;
       lookAhead(strip + 2);
       finishers[strip].finish([&](Val row, Val column, int lanes) {
-        return staged(schedule_.receivedOffset(), corner + row * kPitch + column, lanes).load(lanes);
+        if (lanes <= 4) return inStrip(row, column, lanes).load(lanes);
+        return shuffle(inStrip(row, column, 4).load(4), inStrip(row, column + 4, 4).load(4),
+                       {0, 1, 2, 3, 4, 5, 6, 7});
       });
       spareRegisters += finishers[strip].heldRegisters();
     }
+  }
+
+  // Chunks change places within a row, so that no bank is shared by pairs from four rows, or by every other
+  // chunk of two.
+  Pointer inStrip(Val row, Val column, int lanes) {
+    const Val flip = ((row & 3) * 2 + (row & 1)) * 4;
+    return staged(schedule_.receivedOffset(),
+                  (warp_ * 16 + row) * ProductSchedule::kStripColumns + (column ^ flip), lanes);
   }
 
   BlockKernel& kernel_;
@@ -336,7 +348,8 @@ std::vector<Plan> planProduct(const Fusion& fusion, const Hardware& hardware) {
                     },
                 .sharedBytes = schedule.sharedBytes(),
                 .cluster = schedule.split,
-                .residency = schedule.residency};
+                .residency = schedule.residency,
+                .matrix = mappedLeftOf(fusion, schedule)};
   });
 }
 

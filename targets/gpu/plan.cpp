@@ -56,7 +56,11 @@ std::vector<mlir::Type> BlockKernel::parameterTypes() {
                      pointerType(kGlobalSpace));
 }
 
-void BlockKernel::beginWith(const Vals& parameters) {
+void BlockKernel::beginWith(Vals parameters) {
+  if (parameters.size() > parameterTypes().size()) {
+    matrixMap_ = parameters.back();
+    parameters.pop_back();
+  }
   Vals buffers(parameters.begin(), parameters.end() - 2);
   if (hasWorkspace(fusion())) {
     workspace_ = buffers.end()[-2];
@@ -116,6 +120,7 @@ void coverLargeSizes(const Fusion& fusion, std::vector<Plan>& plans) {
   std::vector<Plan> twins(areStages ? first : plans.end() - 1, plans.end());
   for (Plan& wide : twins) {
     wide.indexBits = 64;
+    wide.matrix.reset();  // whose coordinates have 32 bits
     wide.description += ", 64-bit indices";
     wide.applies = (areStages ? wide.applies : 1) * (1 - fits);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "targets/common/elements.h"
+#include "targets/common/target.h"
 #include "targets/gpu/hardware.h"
 
 namespace planish::gpu {
@@ -33,9 +34,9 @@ class BlockKernel : public codegen::Kernel {
   using Kernel::Kernel;
 
   // A pointer for each of the fusion's buffers, then the sizes, then the status. A workspace comes just
-  // before the result.
+  // before the result, and a matrix's map last of all.
   std::vector<mlir::Type> parameterTypes();
-  void beginWith(const Vals& parameters);
+  void beginWith(Vals parameters);
 
   // Both are 32 bits wide.
   virtual Val thread() = 0;
@@ -62,6 +63,8 @@ class BlockKernel : public codegen::Kernel {
   virtual void announceToCluster() {}
   virtual Pointer sharedOfFirstBlock(mlir::Type element) { return shared(element, 0); }
   virtual void meetCluster() { barrier(); }
+  // The address of the map of the plan's matrix.
+  Val matrixMap() const { return matrixMap_; }
 
   bool avoidsBranches() const override { return true; }
 
@@ -76,6 +79,7 @@ class BlockKernel : public codegen::Kernel {
   Val atomic(mlir::LLVM::AtomicBinOp operation, const Pointer& place, Val operand);
 
   Val workspace_;
+  Val matrixMap_;
 };
 
 // 1 or 0, out of an unsigned sum.
@@ -89,6 +93,7 @@ struct Plan {
   int sharedBytes = 0;
   int cluster = 1;
   Residency residency;
+  std::optional<codegen::MappedMatrix> matrix;
   int indexBits = 32;
   // 1 at the sizes that it is launched for, else 0.
   Expr applies = 1;

@@ -61,8 +61,7 @@ struct ProductSchedule {
                     isPersistent ? 0 : split * partBytes());
   }
   int clusterBarrierOffset() const {
-    return receivedOffset() +
-           (isPersistent ? rows * stagingPitch(kStripColumns) * 4 : (split - 1) * partBytes());
+    return receivedOffset() + (isPersistent ? rows * kStripColumns * 4 : (split - 1) * partBytes());
   }
   int ringBarriersOffset() const { return clusterBarrierOffset() + 8; }
   int sharedBytes() const { return ringBarriersOffset() + (2 * stages + 1) * 8; }

@@ -30,11 +30,11 @@ int lanesFor(const Fusion& fusion, const Expr& extent, DType storage) {
   return isHeavy(fusion) ? 1 : lanesDividing(extent, storage);
 }
 
-void emitMap(BlockKernel& kernel, const Expr& vectors, int width, int threads) {
+// With a `stride`, each thread takes every vector that is so far from its last.
+void emitMap(BlockKernel& kernel, const Expr& vectors, int width, int threads, int64_t stride) {
   const mlir::Value result = kernel.fusion().mapped();
   const ir::TensorType type = ir::typeOf(kernel.fusion().result());
-  const Val vector = kernel.index(kernel.block()) * threads + kernel.index(kernel.thread());
-  kernel.ifThen(vector < kernel.value(vectors), [&] {
+  const auto compute = [&](Val vector) {
     const Lanes lanes = kernel.makeLanes(width);
     const Expr position = kernel.bind(vector, vectors) * width + lanes.index;
     const Coordinates physical = ir::delinearize(position, type.layout().physicalShape(type.shape()));
@@ -52,7 +52,10 @@ void emitMap(BlockKernel& kernel, const Expr& vectors, int width, int threads) {
     if (!guards.empty()) value = select(kernel.allHold(guards, lanes), value, 0);
     elements.writeSideResults(at);
     kernel.store(kernel.output(), position, codegen::toStorage(value, type.storage()), lanes);
-  });
+  };
+  const Val first = kernel.index(kernel.block()) * threads + kernel.index(kernel.thread());
+  if (stride > 0) return kernel.forRange(first, kernel.value(vectors), stride, compute);
+  kernel.ifThen(first < kernel.value(vectors), [&] { compute(first); });
 }
 
 // Combines terms along the inner axes, for each position along the outer ones.
@@ -272,10 +275,13 @@ Plan planMap(const Fusion& fusion, int threads) {
   const ir::TensorType type = ir::typeOf(fusion.result());
   const int width = lanesFor(fusion, type.storedElements(), type.storage());
   const Expr vectors = floorDiv(type.storedElements(), width);
+  // Starting a thread takes longer than one element does.
+  constexpr int64_t kMostThreads = 1 << 19;
+  const int64_t stride = width == 1 && !ir::provablyAtMost(vectors, kMostThreads) ? kMostThreads : 0;
   return {.description = llvm::formatv("map, {0} lanes", width),
-          .blocks = ceilDiv(vectors, threads),
+          .blocks = ceilDiv(stride > 0 ? min(vectors, stride) : vectors, threads),
           .threads = threads,
-          .emit = [=](BlockKernel& kernel) { emitMap(kernel, vectors, width, threads); }};
+          .emit = [=](BlockKernel& kernel) { emitMap(kernel, vectors, width, threads, stride); }};
 }
 
 std::vector<Plan> planSweep(const Fusion& fusion, const Hardware& hardware) {

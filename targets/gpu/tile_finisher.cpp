@@ -65,9 +65,13 @@ void TileFinisher::preload(std::vector<Run>& runs, Inputs which) {
 }
 
 void TileFinisher::finish(std::vector<Run>& runs, const Reader& valueAt) {
-  for (Run& run : runs)
-    kernel_.ifThen(run.isReal,
-                   [&] { run.elements.finish(run.at, valueAt(run.row, run.column, lanes_.count)); });
+  // Loads cannot overlap across branches, so they come first, unless a spare thread's would leave the tile.
+  const bool readsFirst = tile_.rows * tile_.columns % (threads_ * lanes_.count * std::ssize(runs)) == 0;
+  const auto read = [&](const Run& run) { return valueAt(run.row, run.column, lanes_.count); };
+  Vals values;
+  if (readsFirst) llvm::append_range(values, llvm::map_range(runs, read));
+  for (const auto [i, run] : llvm::enumerate(runs))
+    kernel_.ifThen(run.isReal, [&] { run.elements.finish(run.at, readsFirst ? values[i] : read(run)); });
 }
 
 void TileFinisher::finish(const Reader& valueAt) {

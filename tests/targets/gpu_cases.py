@@ -99,6 +99,13 @@ PRODUCTS = {
     "wide": dense(130, 1096, 1544),
     "tall": dense(17000, 200, 264),
     "large": dense(4200, 520, 1208),
+    "first_columns": Case(
+        """s = Constant<value_ints = [0]>() e = Constant<value_ints = [136]>()
+        a = Constant<value_ints = [1]>() p = MatMul(x, v) part = Slice(p, s, e, a)
+        q = MatMul(part, w) y = Add(q, p)""",
+        {"x": (9000, 64)},
+        {"v": (64, 512), "w": (136, 512)},
+    ),
     "square": dense("n", 768, 768, each("n", 77, 2000)),
     "any_rows": dense("n", 384, 200, each("n", 0, 1, 100, 300, 1100, 5000)),
     "any_sizes": Case(
@@ -139,6 +146,7 @@ ATTENTIONS = {
 
 SWEEPS = {
     "map": Case("s = Add(x, b) y = Erf(s)", {"x": ("n", 24)}, {"b": (24,)}, each("n", 0, 1, 1000)),
+    "odd_map": Case("y = Neg(x)", {"x": ("n",)}, sizes=each("n", 3, 1_100_001)),
     "transpose": Case("y = Transpose(x)", {"x": (33, 20)}),
     "short_rows": layer_norm(1000, 5),
     "rows": layer_norm("n", 768, each("n", 1, 130)),

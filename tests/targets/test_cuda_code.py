@@ -50,7 +50,12 @@ def test_ptxas_accepts_it(tmp_path, case, target, precision):
         ("one_tile", "sm_80", "tf32", ["cvt.rna.tf32.f32"]),
         ("one_tile", "sm_90", "bf16", ["k16.f32.bf16.bf16", "cp.async.bulk", "griddepcontrol.wait"]),
         ("deep", "sm_90", "f16", ["wgmma.mma_async", ".reqnctapercluster", "mapa"]),
-        ("large", "sm_90a", "f16", ["wgmma.wait_group.sync.aligned 1", "setmaxnreg.inc"]),
+        (
+            "large",
+            "sm_90a",
+            "f16",
+            ["wgmma.wait_group.sync.aligned 1", "setmaxnreg.inc", "cp.async.bulk.tensor"],
+        ),
         ("attention", "sm_80", "f16", ["x4.trans", "ex2.approx"]),
         ("long_attention", "sm_90a", "f16", ["wgmma.mma_async"]),
         ("one_query", "sm_90", "f32", ["mapa.u64", "barrier.cluster.wait"]),

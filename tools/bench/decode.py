@@ -67,16 +67,17 @@ def inputs_of(program: planish.Program, source_length: int) -> Callable[[NDArray
     encoded = ("encoder_hidden_states", "encoder_key_values.")
     source = {spec.name: made_up(spec.shape) for spec in program.inputs if spec.name.startswith(encoded)}
 
+    names = [spec.name for spec in program.inputs]
+    makers: dict[str, Callable[[NDArray[Any], int], NDArray[Any]]] = {
+        "input_ids": lambda ids, past: ids,
+        "attention_mask": lambda ids, past: np.ones((1, past + ids.shape[1]), np.int64),
+        "position_ids": lambda ids, past: np.arange(past, past + ids.shape[1])[None],
+        "encoder_attention_mask": lambda ids, past: np.ones((1, source_length), np.int64),
+        "use_cache_branch": lambda ids, past: np.array([past > 0]),
+    }
+
     def inputs(ids: NDArray[Any], past: int) -> Arrays:
-        end = past + ids.shape[1]
-        known = source | {
-            "input_ids": ids,
-            "attention_mask": np.ones((1, end), np.int64),
-            "position_ids": np.arange(past, end)[None],
-            "encoder_attention_mask": np.ones((1, source_length), np.int64),
-            "use_cache_branch": np.array([past > 0]),
-        }
-        return {spec.name: known[spec.name] for spec in program.inputs}
+        return {name: source[name] if name in source else makers[name](ids, past) for name in names}
 
     return inputs
 
@@ -108,13 +109,15 @@ def onnxruntime_step(path: Path, threads: int, inputs: Callable[[NDArray[Any], i
 
 def generate(step: Step, tokens: NDArray[Any]) -> tuple[list[NDArray[Any]], float]:
     """Every step's logits, and the median seconds of a token."""
-    logits, seconds = [step(tokens[:, :PROMPT], 0)], []
+    latest, seconds = step(tokens[:, :PROMPT], 0), []
+    # Kept apart, so that an engine can use the same memory again, as it would for a user.
+    logits = np.repeat(latest[None], 1 + tokens.shape[1] - PROMPT, 0)
     for past in range(PROMPT, tokens.shape[1]):
         start = time.perf_counter()
         latest = step(tokens[:, past : past + 1], past)
         seconds.append(time.perf_counter() - start)
-        logits.append(latest.copy())  # An engine can then use the same memory again, as it would for a user.
-    return logits, statistics.median(seconds)
+        logits[1 + past - PROMPT] = latest
+    return list(logits), statistics.median(seconds)
 
 
 def measure(name: str, form: str, options: Namespace) -> bool:
