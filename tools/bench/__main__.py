@@ -61,8 +61,11 @@ def make_parser() -> ArgumentParser:
             name, help=about, description=about, formatter_class=ArgumentDefaultsHelpFormatter
         )
         command.set_defaults(main=module.main, scores=[])
-        choices = MODELS if batches else models
-        if models:
+        if module is gpu:
+            names = f"{', '.join(MODELS)} or any of torchvision's classifiers"
+            command.add_argument("--models", nargs="+", default=models, help=names)
+        elif models:
+            choices = MODELS if batches else models
             command.add_argument("--models", nargs="+", choices=choices, default=models, help="which models")
         command.add_argument(
             "--folder", type=Path, default=Path(".cache/models"), help="where models are kept"
