@@ -109,7 +109,7 @@ def make_parser() -> ArgumentParser:
         "--forms", nargs="+", choices=quantized.FORMS, default=quantized.FORMS, help="a file each"
     )
     narrow.add_argument("--random", action="store_true", help="use random weights, and no network")
-    narrow.add_argument("--threads", type=positive, default=cores(), help="for both engines")
+    narrow.add_argument("--threads", type=positive, default=cores(), help="for every engine")
     narrow.add_argument("--profile", action="store_true", help="also list planish's time in each kernel")
     narrow.set_defaults(device="cpu", rounds=3, runs=20)
 
@@ -122,7 +122,6 @@ def make_parser() -> ArgumentParser:
 
     add_command(tiny, list(tiny.MODELS))
     served = add_command(serving, ["minilm"])
-    served.add_argument("--peers", nargs="+", choices=ONNX_PEERS, default=installed, help="which engines")
     served.add_argument("--callers", type=positive, default=16, help="threads that call at once")
     served.add_argument("--seconds", type=positive, default=3, help="the length of a turn")
     served.add_argument("--rounds", type=positive, default=3, help="turns that each engine takes")
@@ -146,6 +145,13 @@ def make_parser() -> ArgumentParser:
     decoding.add_argument("--forms", nargs="+", choices=["f32", "q4"], default=["f32"], help="a file each")
     decoding.add_argument("--precision", choices=TOLERANCES, default="f32", help="for planish")
     decoding.add_argument("--random", action="store_true", help="use random weights, and no network")
+    decoding.add_argument(
+        "--peers", nargs="+", choices=ONNX_PEERS, default=["onnxruntime"], help="which engines"
+    )
+    for command in (narrow, served):
+        command.add_argument(
+            "--peers", nargs="+", choices=ONNX_PEERS, default=installed, help="which engines"
+        )
     checking = add_command(architectures, list(architectures.MODELS))
     checking.add_argument("--target", help="in place of the device's own")
     for command in (decoding, checking):
@@ -194,6 +200,9 @@ def make_parser() -> ArgumentParser:
 
     sizing = add_command(footprint, ["bert"], batches=[1])
     peak = add_command(memory, MODELS, batches=[1])
+    peak.add_argument("--forms", nargs="+", choices=["f32", "qdq"], default=["f32"], help="a file each")
+    peak.add_argument("--untuned", action="store_true", help="also the architectures of `untuned`")
+    peak.add_argument("--compiled", action="store_true", help="planish loads an artifact")
     for command in (on_cpu, sizing, peak):
         command.add_argument("--exporter", choices=EXPORTERS, default="dynamo", help="which makes the files")
     for command in (on_cpu, sizing, peak, served, agreeing):

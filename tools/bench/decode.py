@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 import planish
 
 from .accuracy import TOLERANCES, relative_error
-from .engines import onnxruntime_session
+from .engines import onnxruntime_session, openvino_model
 from .hardware import device_name
 from .hub import download
 from .model_files import write_whole
 from .pretrained import load
 from .report import print_row
-from .scores import Score
+from .scores import PEERS, Score
 from .workloads import Arrays
 
 PROMPT = 16
@@ -89,7 +89,7 @@ def planish_step(
     return lambda ids, past: program.run(inputs(ids, past), state)["logits"]
 
 
-def onnxruntime_step(path: Path, threads: int, inputs: Callable[[NDArray[Any], int], Arrays]) -> Step:
+def peer_step(peer: str, path: Path, threads: int, inputs: Callable[[NDArray[Any], int], Arrays]) -> Step:
     session = onnxruntime_session(path, threads)
     cache = {
         spec.name: np.zeros((1, spec.shape[1], 0, spec.shape[3]), np.float32)
@@ -97,9 +97,16 @@ def onnxruntime_step(path: Path, threads: int, inputs: Callable[[NDArray[Any], i
         if spec.name.startswith(PAST)
     }
     wanted = ["logits", *(name.replace(PAST, PRESENT) for name in cache)]
+    request = peer == "openvino" and openvino_model(path, threads, "f32", "LATENCY").create_infer_request()
+
+    def run(feeds: Arrays) -> Any:
+        if not request:
+            return session.run(wanted, feeds)
+        results = request.infer(feeds, share_inputs=True)
+        return [results[name] for name in wanted]
 
     def step(ids: NDArray[Any], past: int) -> NDArray[Any]:
-        logits, *presents = session.run(wanted, inputs(ids, past) | cache)
+        logits, *presents = run(inputs(ids, past) | cache)
         # A merged decoder gives an empty tensor for what stays as it is.
         cache.update({name: new for name, new in zip(cache, presents, strict=True) if new.size})
         return np.asarray(logits[:, -1:])
@@ -135,16 +142,16 @@ def measure(name: str, form: str, options: Namespace) -> bool:
     compile_seconds = time.perf_counter() - start
     tokens, inputs = tokens_for(options.tokens), inputs_of(program, MODELS[name])
     logits, seconds = generate(planish_step(program, inputs, tokens.shape[1]), tokens)
-    expected, peer_seconds = generate(onnxruntime_step(path, options.threads, inputs), tokens)
-    error = relative_error(logits, expected)
-    cells = [f"{seconds * 1e3:.3f}", f"{peer_seconds * 1e3:.3f}", f"{peer_seconds / seconds:.2f}x"]
-    options.scores.append(Score(f"{name}, {form}", {"planish": seconds, "onnxruntime": peer_seconds}))
-    print_row(f"{name} {form}", [*cells, f"{error:.1e}", f"{compile_seconds:.1f}"])
+    peers = {peer: generate(peer_step(peer, path, options.threads, inputs), tokens) for peer in options.peers}
+    error = relative_error(logits, peers[options.peers[0]][0])
+    score = Score(f"{name}, {form}", {"planish": seconds} | {peer: peers[peer][1] for peer in peers})
+    options.scores.append(score)
+    print_row(f"{name} {form}", [*score.cells(), f"{error:.1e}", f"{compile_seconds:.1f}"])
     return error <= TOLERANCES[options.precision]
 
 
 def main(options: Namespace) -> bool:
-    print(f"{device_name(options.device)}, {options.threads} threads. Median milliseconds for a token.")
-    print_row("model", ["planish", "onnxruntime", "ratio", "error", "compile (s)"])
+    print(f"{device_name(options.device)}, {options.threads} threads. Median times for a token.")
+    print_row("model", ["planish", *PEERS.values(), "vs best peer", "error", "compile (s)"])
     agreed = [measure(name, form, options) for name in options.models for form in options.forms]
     return all(agreed)

@@ -72,6 +72,7 @@ def openvino_model(path: Path, threads: int, precision: str, hint: str) -> Any:
         "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": hint,
         "INFERENCE_NUM_THREADS": threads,
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,  # It would round the activations that meet narrow weights.
     }
     return openvino.Core().compile_model(path, "CPU", settings)
 

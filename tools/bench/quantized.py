@@ -1,4 +1,4 @@
-"""planish beside ONNX Runtime on quantised and half-precision files: time, error and the artifact's size."""
+"""planish beside its peers on quantised and half-precision files: time, error and the artifact's size."""
 
 import tempfile
 from argparse import Namespace
@@ -9,16 +9,16 @@ import planish
 
 from .accuracy import relative_error
 from .comparison import time_in_turns
-from .engines import open_onnxruntime, open_planish
+from .engines import ONNX_PEERS, open_onnxruntime, open_planish
 from .hardware import device_name
 from .model_files import MINILM, library_file, provide
 from .report import print_profile, print_row
-from .scores import Score
+from .scores import PEERS, Score
 from .workloads import Workload, combine
 
 # "quantized" is MiniLM's file as it is published. The others are made here.
 FORMS = ("quantized", "int8", "uint8", "qdq", "fp16", "q4", "q4f16", "bnb4")
-# Against the float32 model, as a multiple of ONNX Runtime's error.
+# Against the float32 model, as a multiple of the first peer's error.
 MOST_ERROR = 1.2
 
 
@@ -41,23 +41,24 @@ def measure(workload: Workload, source: Path, form: str, options: Namespace) -> 
     path, feeds = form_of(source, workload.model, form), workload.feeds()
     reference = open_onnxruntime(source, feeds, options.threads).run()
     ours = open_planish(path, feeds, "cpu", "f32", options.threads)
-    engines = {"planish": ours, "onnxruntime": open_onnxruntime(path, feeds, options.threads)}
-    error, peer_error = (relative_error(engine.run(), reference) for engine in engines.values())
-    seconds, peer_seconds = time_in_turns(engines, options).values()
-    options.scores.append(Score(f"{workload}, {form}", {"planish": seconds, "onnxruntime": peer_seconds}))
-    cells = [form, f"{seconds * 1e3:.2f}", f"{peer_seconds * 1e3:.2f}", f"{peer_seconds / seconds:.2f}x"]
-    cells += [f"{error:.2e}", f"{peer_error:.2e}", f"{ours.compile_seconds:.1f}"]
+    engines = {"planish": ours}
+    engines |= {peer: ONNX_PEERS[peer](path, feeds, options.threads) for peer in options.peers}
+    errors = {name: relative_error(engine.run(), reference) for name, engine in engines.items()}
+    score = Score(f"{workload}, {form}", time_in_turns(engines, options))
+    options.scores.append(score)
+    cells = [form, *score.cells(), f"{errors['planish']:.2e}", f"{errors[score.best_peer]:.2e}"]
+    cells += [f"{ours.compile_seconds:.1f}"]
     print_row(workload, [*cells, f"{path.stat().st_size / 1e6:.1f}", f"{artifact_megabytes(path):.1f}"])
     if options.profile and ours.profile:
         print_profile(ours.profile())
-    return error <= MOST_ERROR * peer_error
+    return errors["planish"] <= MOST_ERROR * errors[options.peers[0]]
 
 
 def main(options: Namespace) -> bool:
     files = {model: library_file(model, "torchscript", not options.random) for model in options.models}
     paths = provide(files.values(), options.folder)
-    print(f"{device_name('cpu')}, {options.threads} threads. Median times in milliseconds.")
-    titles = ["form", "planish", "onnxruntime", "speed-up", "error", "peer's error", "compile (s)"]
+    print(f"{device_name('cpu')}, {options.threads} threads. Median times.")
+    titles = ["form", "planish", *PEERS.values(), "vs best peer", "error", "peer's error", "compile (s)"]
     print_row("workload", [*titles, "file (MB)", "artifact (MB)"])
     verdicts = [
         measure(workload, paths[files[workload.model]], form, options)

@@ -14,7 +14,7 @@ GROUPS = {
     "float32": "cpu --exporter torchscript --rounds 3 --runs 5",
     "bfloat16": "cpu --exporter torchscript --precision bf16 --random --peers openvino",
     "int8": "quantized --models minilm resnet50 mobilenetv2 --forms quantized qdq --lengths 128",
-    "Decoding": "decode --models smollm2 --forms f32 q4",
+    "Decoding": "decode --models smollm2 --forms f32 q4 --peers onnxruntime openvino",
     "From C": "tiny",
     "Serving": "serving --seconds 2",
     "Others": "untuned",
