@@ -7,6 +7,7 @@
 #include "ir/segments.h"
 #include "passes/matching.h"
 #include "passes/passes.h"
+#include "passes/scatters.h"
 
 namespace planish::passes {
 namespace {
@@ -97,6 +98,14 @@ bool mayVary(mlir::Value x, const Coordinates& at, const Expr& index, int depth 
          llvm::any_of(op->getOperands(), [&](mlir::Value y) { return mayVary(y, at, index, depth + 1); });
 }
 
+// Rows that are replaced need not be copied first.
+Value withRowsGathered(ir::Graph& graph, ir::ScatterOp op) {
+  if (op.getReduction()) return {};
+  const Value positions = withoutRepeats(positionsOf(graph, op));
+  const Value updates = graph(op.getUpdates());
+  return movesRows(positions, updates) ? asGather(graph(op.getSource()), positions, updates) : Value();
+}
+
 // Three lines with the same positions get a fourth, since a masked store costs several whole ones.
 Value withWholeVectors(ir::Graph& graph, ir::ScatterOp op) {
   const Value x = graph(op.getSource());
@@ -182,12 +191,16 @@ Value sumOfParts(Value positions, Value updates, const Expr& places, int64_t len
   return reduce(ir::Reduction::sum, sums, {0});
 }
 
+bool repeatsAlong(mlir::Value x, int axis) {
+  const Coordinates at = indicesOver(ir::shapeOf(x));
+  return !mayVary(x, at, at[axis]);
+}
+
 std::vector<int> repeatingAxes(mlir::Value x) {
   const Shape& shape = ir::shapeOf(x);
-  const Coordinates at = indicesOver(shape);
   std::vector<int> axes;
   for (int axis = 0; axis + 1 < std::ssize(shape); ++axis)
-    if (shape[axis] != 1 && !mayVary(x, at, at[axis])) axes.push_back(axis);
+    if (shape[axis] != 1 && repeatsAlong(x, axis)) axes.push_back(axis);
   return axes;
 }
 
@@ -224,6 +237,7 @@ void balanceLongWork(ir::Graph& graph) {
   spellOutGroupNorms(graph);
   const Constness isConstant(graph);
   rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return asSumOfProducts(graph, op, isConstant); });
+  rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withRowsGathered(graph, op); });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withWholeVectors(graph, op); });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op); });
   // A second stage may be long too.

@@ -21,7 +21,9 @@ ir::Value sumOfParts(ir::Value positions, ir::Value updates, const ir::Expr& pla
 // Before their cast to int64, which a broadcast would store in full.
 ir::Value positionsOf(ir::Graph& graph, ir::ScatterOp op);
 
-// The axes, but for the last, along which `x` is known to be only repeated.
+// Whether `x` is known to be only repeated along an axis.
+bool repeatsAlong(mlir::Value x, int axis);
+// Those axes, but for the last and those of one element.
 std::vector<int> repeatingAxes(mlir::Value x);
 // With just one element along those.
 ir::Value withoutRepeats(ir::Value x);

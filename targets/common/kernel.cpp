@@ -8,6 +8,27 @@ namespace {
 // Above the ids that analyses give to a tensor's coordinates.
 constexpr int kFirstBoundIndex = 1000;
 
+// From two vectors, which overlap by an element so that the second ends with the last lane's.
+Val loadEveryOther(const Pointer& first, const Lanes& lanes) {
+  const int count = lanes.count;
+  const auto half = [&](int start) {
+    // An element between two lanes' exists if both do.
+    const auto lanesOf =
+        llvm::map_to_vector(llvm::seq(start, start + count), [](int i) -> int64_t { return i / 2; });
+    const auto nextOf =
+        llvm::map_to_vector(llvm::seq(start, start + count), [](int i) -> int64_t { return (i + 1) / 2; });
+    const Val mask = lanes.mask ? lanes.mask.spread(count) : Val();
+    return (first + start)
+        .load(count,
+              mask ? codegen::shuffle(mask, mask, lanesOf) & codegen::shuffle(mask, mask, nextOf) : mask);
+  };
+  const Val low = half(0);
+  return codegen::shuffle(low, half(count - 1),
+                          llvm::map_to_vector(llvm::seq(count), [&](int lane) -> int64_t {
+                            return 2 * lane + (2 * lane < count ? 0 : 1);
+                          }));
+}
+
 }  // namespace
 
 mlir::Operation* Fusion::hero() const {
@@ -165,6 +186,11 @@ Vals Kernel::access(const Pointer& base, const Expr& offset, const Lanes& lanes,
 
 Val Kernel::load(const Pointer& base, const Expr& offset, const Lanes& lanes) {
   if (!variesByLane(offset)) return at(base, offset).load();
+  // A GPU has no vectors to pick from.
+  const int64_t stride = ir::strideAlong(offset, lanes.index).value_or(0).asConstant().value_or(0);
+  if (const Expr first = offset.substitute(lanes.index, 0);
+      !avoidsBranches() && stride == 2 && lanes.count > 2 && !variesByLane(first))
+    return loadEveryOther(at(base, first), lanes);
   return access(base, offset, lanes,
                 [&](Pointer from) { return Vals{from.load(lanes.count, lanes.mask)}; })[0];
 }

@@ -43,6 +43,17 @@ Val expOfSum(Val x, Val tail) {
   return fma(fraction * powerOfTwo(half, x), powerOfTwo(exponent - half, x), 0);
 }
 
+// For float32 from 0 to 20, where no step can overflow.
+Val expm1OfTwice(Val x) {
+  const Val shifter = x.like(0x1.8p23 + 127);
+  const Val shifted = fma(x, 2 * std::numbers::log2e, shifter);
+  const Val whole = shifted - shifter;
+  const Val half = fma(whole, -std::numbers::ln2 / 2, x);
+  const Val scale = bitcast(bitsOf(shifted) << 23, x.elementType());
+  const Val higher = series(half, 6, [](int n) { return std::ldexp(1, n + 1) / factorial(n + 2); });
+  return fma(scale + scale, fma(half * half, higher, half), scale - 1);
+}
+
 // For x <= 0. The product with log2(e) rounds, which costs a unit in the last place for each unit of x.
 Val roughExp(Val x) { return isDouble(x) ? exp(x) : x.code().exp2NonPositive(x * std::numbers::log2e); }
 
@@ -186,7 +197,7 @@ Val pow(Val x, Val y) {
 }
 
 Val tanh(Val x) {
-  const Val t = expm1(min(abs(x), 20) * 2);
+  const Val t = isDouble(x) ? expm1(min(abs(x), 20) * 2) : expm1OfTwice(min(abs(x), 20));
   return copySign(x.code().moderateQuotient(t, t + 2), x);
 }
 

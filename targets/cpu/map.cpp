@@ -1,9 +1,41 @@
 // Kernels in which each element of the result, or each line, is computed on its own.
 #include "targets/common/lines.h"
 #include "targets/common/scalar_ops.h"
-#include "targets/cpu/sweep.h"
+#include "targets/cpu/irregular_maps.h"
 
 namespace planish::cpu {
+namespace {
+
+// Lines that lie side by side advance together, so that memory is read in its order.
+void emitScanAcross(Task& task, ir::ScanOp scan, Shape bands, int across) {
+  constexpr int64_t kBand = 2048;
+  const int lanes = task.processor().lanes(ir::dtypeOf(scan));
+  const Pointer totals = task.allocate(task.computeType(ir::dtypeOf(scan)), kBand + lanes);
+  const Expr width = std::exchange(bands[across], ceilDiv(bands[across], kBand));
+  const Expr& steps = ir::shapeOf(scan).back();
+  task.forEachOfShare(
+      bands, floorDiv(kElementsPerTask, steps * min(width, kBand) + 1) + 1, [&](Coordinates at) {
+        const Expr first = at[across] * kBand;
+        const Expr count =
+            provablyAtMost(width, kBand) ? width : task.let(min(width - first, kBand), kBand + 1);
+        task.forEach(ceilDiv(count, lanes), [&](const Expr& vector) {
+          task.at(totals, vector * lanes).store(codegen::emptyTotal(task, scan).spread(lanes));
+        });
+        task.forEach(steps, [&](const Expr& step) {
+          task.forEachVector(count, lanes, [&](const Expr& line, const Lanes& some) {
+            at[across] = first + line;
+            Elements elements(task, some);
+            const Pointer total = task.at(totals, line - some.index);
+            const Val term = elements.read(scan.getSource(), joined(at, {step})).spread(lanes);
+            const Val next = codegen::joinTotals(scan, total.load(lanes), term);
+            total.store(next);
+            elements.finish(joined(at, {step}), next);
+          });
+        });
+      });
+}
+
+}  // namespace
 
 std::string emitMap(Task& task) {
   const ir::TensorType type = ir::typeOf(task.fusion().result());
@@ -21,7 +53,10 @@ std::string emitMap(Task& task) {
     llvm::append_range(all, withinShape(at));
     return all;
   };
-  const Sweep sweep = Sweep::over(type.shape(), type.layout()).merged(offsets).withUsefulLanes(lanes);
+  const Sweep merged = Sweep::over(type.shape(), type.layout()).merged(offsets);
+  if (emitInPieces(task, merged, lanes)) return "map in pieces " + ir::str(merged.shape);
+  if (emitInSquares(task, merged, lanes)) return "map in squares " + ir::str(merged.shape);
+  const Sweep sweep = merged.withUsefulLanes(lanes);
 
   forEachVectorOfShare(
       task, sweep, lanes, 1,
@@ -43,6 +78,12 @@ std::string emitLines(Task& task) {
                              {.copiesSource = false, .skimmedLanes = task.processor().lanes(DType::f32)});
   const std::optional<int> across = lines.laneAxis();
   int lanes = across ? task.processor().lanes(ir::dtypeOf(task.fusion().hero()->getResult(0))) : 1;
+  if (auto scan = mlir::dyn_cast<ir::ScanOp>(task.fusion().hero());
+      scan && across && ir::dtypeOf(scan) != DType::boolean &&
+      !provablyAtMost(lines.shape()[*across], 2 * lanes)) {
+    emitScanAcross(task, scan, lines.shape(), *across);
+    return lines.description();
+  }
   // Each pass over the line then takes whole cache lines, and there are still two to share.
   for (const int most = 4 * lanes;
        across && lanes < most && lines.shape()[*across].knownDivisor() % (int64_t{4} * lanes) == 0;)

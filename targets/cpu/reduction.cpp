@@ -42,13 +42,16 @@ class ReductionEmitter {
     if (alongRows_) columns_ = merged;
     // A pass then takes whole cache lines, in independent chains, and there are still some to share.
     for (const int most = kChains * lanes_; !alongRows_ && !isWindow() && lanes_ > 1 && lanes_ < most &&
-                                            rows_.shape.back().knownDivisor() % (int64_t{8} * lanes_) == 0;)
+                                            (rows_.shape.back().knownDivisor() % (int64_t{8} * lanes_) == 0 ||
+                                             provablyAtMost(32 * lanes_, rows_.shape.back()));)
       lanes_ *= 2;
     // The last pass of a softmax would otherwise compute every exponential again.
-    if (alongRows_ && isRowProgram && !reductions_.empty() &&
+    if (!isWindow() && isRowProgram && !reductions_.empty() &&
         passes::asMap(reductions_.back().getSource(), ir::ScalarOp::exp)) {
       keptValue_ = reductions_.back().getSource();
-      kept_ = task.allocate(task.computeType(type.dtype()), min(columns_.shape[0], kLongestKeptRow) + lanes_);
+      if (alongRows_)
+        kept_ =
+            task.allocate(task.computeType(type.dtype()), min(columns_.shape[0], kLongestKeptRow) + lanes_);
     }
   }
 
@@ -80,10 +83,14 @@ class ReductionEmitter {
       constexpr double kGatherCost = 6;
       const bool gathers = llvm::any_of(offsets, [&](const Expr& offset) {
         const auto stride = ir::strideAlong(offset, index);
-        return !stride || stride->bounds().low < -1 || stride->bounds().high > 1;
+        return !stride || stride->bounds().low < -1 || (stride->bounds().high > 1 && *stride != 2);
       });
-      return static_cast<double>(std::min<int64_t>(passes::typicalSize(extent), lanes_)) /
-             (gathers ? kGatherCost : 1);
+      const bool skips = llvm::any_of(
+          offsets, [&](const Expr& offset) { return ir::strideAlong(offset, index) == Expr(2); });
+      return static_cast<double>(std::min<int64_t>(passes::typicalSize(extent), lanes_)) / (gathers
+                                                                                                ? kGatherCost
+                                                                                            : skips ? 2
+                                                                                                    : 1);
     };
     return merit(column.back(), columns.shape.back()) >= merit(row.back(), rows_.shape.back());
   }
@@ -105,6 +112,7 @@ class ReductionEmitter {
         Elements each = elements.with(some);
         const Coordinates at = joined(row, {column});
         if (isKept) each.provide(keptValue_, task_.at(kept_, column - some.index).load(lanes_));
+        if (keptValue_ && !alongRows_) each.provide(keptValue_, exponential(each, at));
         each.finish(at, each.read(fusion_.hero()->getResult(0), at));
       };
     };
@@ -117,10 +125,15 @@ class ReductionEmitter {
         [&] { task_.forEachVector(length, lanes_, finish); });
   }
 
+  Val exponential(Elements& elements, const Coordinates& at) {
+    const Val difference = elements.read(keptValue_.getDefiningOp()->getOperand(0), at).spread(lanes_);
+    return isDouble(difference) ? exp(difference) : expOfDifference(difference);
+  }
+
   // A row that is too long to keep overwrites one last place.
   Val keepExponential(Elements& elements, const Coordinates& at, const Expr& column) {
-    const Val difference = elements.read(keptValue_.getDefiningOp()->getOperand(0), at).spread(lanes_);
-    const Val value = isDouble(difference) ? exp(difference) : expOfDifference(difference);
+    const Val value = exponential(elements, at);
+    if (!alongRows_) return value;
     task_
         .at(kept_, provablyAtMost(columns_.shape[0], kLongestKeptRow) ? column : min(column, kLongestKeptRow))
         .aligned(kept_.elementBytes())

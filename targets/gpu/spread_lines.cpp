@@ -3,6 +3,7 @@
 #include "ir/segments.h"
 #include "passes/long_work.h"
 #include "passes/matching.h"
+#include "passes/scatters.h"
 #include "targets/gpu/lines.h"
 
 namespace planish::gpu {
@@ -11,49 +12,11 @@ namespace {
 using ir::Reduction;
 using ir::Value;
 using passes::expected;
-
-Value scalarOf(ir::Graph& graph, const Expr& size) { return fromElements(graph, {}, {size}); }
-
-// Kernels number the elements of a line in 32 bits.
-Value withCheckedLength(Value x, const Expr& length) {
-  if (ir::provablyAtMost(length, INT32_MAX)) return x;
-  return x + zeroOrFault(lessEqual(scalarOf(x.graph(), length), INT32_MAX),
-                         "a GPU sorts or scatters fewer than 2^31 elements along an axis");
-}
-
-Value filledLike(Value x, const Expr& length, DType dtype) {
-  Shape shape = x.shape();
-  shape.back() = length;
-  return full(x.graph(), shape, dtype, 0);
-}
-
-// Lines of `x` are read at `positions`. Those that share them stay side by side in memory.
-Value pick(Value x, Value positions) {
-  int axis = x.rank() - 1;
-  while (axis > 0 && positions.size(axis - 1) == 1) --axis;
-  const Value rows = moveAxis(x, -1, axis);
-  Shape shape = rows.shape();
-  shape[axis] = positions.size(-1);
-  return moveAxis(gather(rows, shape, std::identity(), {moveAxis(positions, -1, axis)}, {axis}), axis, -1);
-}
-
-// The same, where positions count from 1.
-Value pickNumbered(Value x, Value numbers) {
-  Shape before(x.rank());
-  before.back() = 1;
-  return pick(pad(x, before, Shape(x.rank())), numbers);
-}
-
-// For each place, the number of the last update that it gets, counting from 1.
-Value lastUpdates(Value positions, const Expr& places) {
-  ir::Graph& graph = positions.graph();
-  // A cast of an int64 iota would be stored as a constant.
-  const Value numbers = graph.create<ir::IotaOp>(positions.shape(), DType::i32,
-                                                 Coordinates{Expr::index(positions.rank() - 1) + 1});
-  return scatter(filledLike(positions, places, DType::i32), -1,
-                 withCheckedLength(cast(positions, DType::i64), positions.size(-1)), numbers,
-                 Reduction::maximum);
-}
+using passes::filledLike;
+using passes::lastUpdates;
+using passes::pick;
+using passes::pickNumbered;
+using passes::withCheckedLength;
 
 // An int32 in the order of `x`, or in the reverse, with NaN above all.
 Value extremeThroughIntegers(Value x, Value positions, Value updates, bool isMinimum) {
@@ -133,9 +96,8 @@ Value spreadSum(ir::Graph& graph, ir::ScatterOp op, Value positions, const Hardw
   const Value updates = widened(graph(op.getUpdates()));
   const int64_t places = expected(graph, x.size(-1));
   const int64_t count = expected(graph, updates.size(-1));
-  // Whole rows move together, which a block would read and write an element at a time.
-  const bool hasRows =
-      4 * expected(graph, product(positions.shape())) < expected(graph, product(updates.shape()));
+  // A block would read and write rows an element at a time.
+  const bool hasRows = passes::movesRows(positions, updates);
   const auto plus = [&](Value sums) { return cast(widened(x) + sums, x.dtype()); };
   if (const auto block = SharedSums::of(op, hardware); block && !(hasRows && count < 8 * places)) {
     const int64_t length = partLength(graph, op, *block, hardware);
@@ -158,10 +120,7 @@ Value spreadScatter(ir::Graph& graph, ir::ScatterOp op, const Hardware& hardware
     return {};
   const Value positions = passes::withoutRepeats(passes::positionsOf(graph, op));
   const std::optional<Reduction> reduction = op.getReduction();
-  if (!reduction) {
-    const Value last = lastUpdates(positions, x.size(-1));
-    return where(equal(broadcastTo(last, x.shape()), 0), x, pickNumbered(updates, last));
-  }
+  if (!reduction) return passes::asGather(x, positions, updates);
   if (*reduction != Reduction::sum || x.dtype() == DType::boolean)
     return byteWidth(x.dtype()) > 4
                ? Value()

@@ -178,3 +178,38 @@ def test_resizing_to_another_tensor(device):
         return op.Resize(x, None, None, op.Shape(like), mode="linear")
 
     device.check(build, Input(1, 3, "n", "m"), Input(1, 3, "m", "n"), sizes=each(n=[2, 8, 13], m=[4, 21, 6]))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8", "float64"])
+@pytest.mark.parametrize("shape", [(3, 5), (19, 45), (2, 20011)])
+def test_lines_that_are_made_of_pieces(device, dtype, shape):
+    def build(op, x, y):
+        return [
+            op.Concat(x, op.Slice(y, [1], [4], [1]), y, axis=1),
+            op.Concat(x, y, axis=0),
+            *(op.Pad(x, [1, 3, 0, 2], mode=mode) for mode in ("constant", "reflect", "edge", "wrap")),
+            op.Tile(x, [2, 3]),
+            op.Slice(x, [1], [shape[1]], [1], [2]),
+        ]
+
+    device.check(build, Input(*shape, dtype=dtype), Input(*shape, dtype=dtype), reference=onnx_reference)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int8", "int64"])
+def test_transposes_with_ragged_edges(device, dtype):
+    def build(op, x, y):
+        return [op.Transpose(x, perm=[2, 0, 1]), op.Add(op.Transpose(x, perm=[0, 2, 1]), y), op.Transpose(y)]
+
+    device.check(
+        build, Input(9, 21, 35, dtype=dtype), Input(9, 35, 21, dtype=dtype), reference=onnx_reference
+    )
+
+
+def test_sampling_many_channels(device):
+    def build(op, x, grid, regions, images):
+        pooled = op.RoiAlign(
+            x, op.Abs(op.Mul(regions, 5.0)), images, output_height=3, output_width=2, sampling_ratio=2
+        )
+        return [op.GridSample(x, grid), pooled]
+
+    device.check(build, Input(2, 19, 7, 9), Input(2, 6, 11, 2), Input(8, 4), Input(8, dtype="int64", below=2))

@@ -53,32 +53,22 @@ Results importNonMaxSuppression(const Node& node) {
   return moveAxis(concat({places[0], places[1], chosen}, 0), 0, 1);
 }
 
-// The weighted elements around points of `x`, whose axes after the first two are spatial. The result's first
-// two axes are those of `x`, unless `images` picks from the first. Outside `x` there are zeros.
+// The weighted elements around points of `x`, whose axes after the first two are spatial. Outside `x` there
+// are zeros.
 Values corners(Value x, const Shape& shape, const Values& points, Value images = {}) {
   Values terms;
   for (int corner = 0; corner < 1 << points.size(); ++corner) {
     Values indices;
-    std::vector<int> axes;
     Value weight = full(x.graph(), {}, x.dtype(), 1);
     Value inside = full(x.graph(), {}, DType::boolean, 1);
     for (const auto [i, point] : llvm::enumerate(points)) {
       const Value whole = floor(point) + ((corner >> i) & 1);
       const Value fits = lessEqual(0, whole) & less(whole, scalarOf(x.graph(), x.shape()[i + 2], x.dtype()));
       indices.push_back(cast(where(fits, whole, 0), DType::i32));
-      axes.push_back(static_cast<int>(i) + 2);
       weight = weight * (1 - abs(whole - point));
       inside = inside & fits;
     }
-    if (images) {
-      indices.push_back(images);
-      axes.push_back(0);
-    }
-    const auto leading = [&](Coordinates at) {
-      at.resize(x.rank());
-      return at;
-    };
-    terms.push_back(where(inside, gather(x, shape, leading, indices, axes) * weight, 0));
+    terms.push_back(where(inside, pixelsAt(x, shape, indices, images) * weight, 0));
   }
   return terms;
 }

@@ -1,7 +1,7 @@
 // The operators that read a tensor between its elements: resizing, and sampling on a grid.
 #include <cmath>
 
-#include "compiler/onnx/operators.h"
+#include "compiler/onnx/ops/window.h"
 
 namespace planish::importer {
 namespace {
@@ -306,11 +306,8 @@ Results importGridSample(const Node& node) {
   Shape shape(grid.shape().begin(), grid.shape().end() - 1);
   shape[1] = x.size(1);
   std::vector<std::vector<Tap>> taps;
-  std::vector<int> axes;
-  for (int axis = 0; axis < rank; ++axis) {
+  for (int axis = 0; axis < rank; ++axis)
     taps.push_back(gridTaps(node, take(grid, scalarOf(node.graph(), rank - 1 - axis), -1), x.size(axis + 2)));
-    axes.push_back(axis + 2);
-  }
   const Shape counts(rank, std::ssize(taps[0]));
   Value total;
   for (int64_t corner = 0; corner < product(counts).constantTerm(); ++corner) {
@@ -323,7 +320,7 @@ Results importGridSample(const Node& node) {
       inside = inside & tap.inside;
       weight = weight * tap.weight;
     }
-    const Value read = where(inside, gather(x, shape, std::identity(), indices, axes), 0);
+    const Value read = where(inside, pixelsAt(x, shape, indices), 0);
     if (product(counts) == 1) return read;
     const Value term = asReal(read) * cast(weight, asReal(read).dtype());
     total = total ? total + term : term;
@@ -354,6 +351,19 @@ Results importAffineGrid(const Node& node) {
 }
 
 }  // namespace
+
+Value pixelsAt(Value x, const Shape& shape, const Values& coordinates, Value images) {
+  // One index costs less to check than one for each axis.
+  const Expr count = product(spatialShape(x));
+  const DType dtype = provablyAtMost(count, INT32_MAX) ? DType::i32 : DType::i64;
+  Value pixel = cast(coordinates[0], dtype);
+  for (int axis = 1; axis < std::ssize(coordinates); ++axis)
+    pixel = pixel * scalarOf(x.graph(), x.size(axis + 2), dtype) + cast(coordinates[axis], dtype);
+  const Value flat = reshape(x, {x.size(0), x.size(1), count});
+  const auto leading = [](const Coordinates& at) { return Coordinates{at[0], at[1], 0}; };
+  return images ? gather(flat, shape, leading, {images, pixel}, {0, 2})
+                : gather(flat, shape, leading, {pixel}, {2});
+}
 
 Operators samplingOperators() {
   return {

@@ -25,7 +25,7 @@ Value rotations(Graph& graph, const Expr& rows, const Expr& parts, const Expr& c
 
 // The largest divisor that is not above the square root, or 1 if splitting does not pay.
 int64_t splitOf(const Expr& length) {
-  constexpr int64_t kLongestUnsplit = 512;
+  constexpr int64_t kLongestUnsplit = 64;
   const int64_t n = length.asConstant().value_or(0);
   if (n <= kLongestUnsplit) return 1;
   auto divisor = static_cast<int64_t>(std::sqrt(n));

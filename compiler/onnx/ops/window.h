@@ -84,4 +84,8 @@ inline Window filterWindow(const Node& node, Value filter) {
   return {node, spatialShape(filter)};
 }
 
+// Reads `x`, whose axes after the first two are spatial, at `coordinates`, which are in range. The result's
+// first two axes are those of `x`, unless `images` picks from the first.
+Value pixelsAt(Value x, const Shape& shape, const Values& coordinates, Value images = {});
+
 }  // namespace planish::importer

@@ -1,0 +1,194 @@
+// Both kinds cover an extent with whole vectors, of which the last may overlap the one before.
+#include "targets/cpu/irregular_maps.h"
+
+#include <ranges>
+
+#include "passes/matching.h"
+
+namespace planish::cpu {
+namespace {
+
+constexpr int64_t kMostOperations = 24;
+
+// Each piece or row has its own copy of the code, and some elements are computed twice.
+bool canRepeat(Task& task) {
+  const codegen::Fusion& fusion = task.fusion();
+  const ir::TensorType type = ir::typeOf(fusion.result());
+  return !fusion.op()->hasAttr(passes::kInPlaceAttribute) && !type.layout().hasPadding(type.shape()) &&
+         !task.hasLongChains() && std::ssize(fusion.body().getOperations()) <= kMostOperations;
+}
+
+void mapElements(Elements& elements, const Task& task, const Coordinates& at) {
+  elements.write(at, elements.read(task.fusion().mapped(), at));
+}
+
+Expr startOfVector(Task& task, const Expr& number, int lanes, int64_t extent) {
+  return task.let(min(number * lanes, extent - lanes), extent - lanes + 1);
+}
+
+// Whether reading takes the same way through pads and concatenations for every `index`, and moves by a
+// stride.
+bool isSteady(mlir::Value tensor, Coordinates at, const Expr& index) {
+  const auto fails = [](const Expr& guard) { return provablyNonNegative(-guard - 1); };
+  mlir::Operation* op = tensor.getDefiningOp();
+  if (op == nullptr) return ir::strideAlong(ir::Access{tensor, at, {}}.offset(), index).has_value();
+  if (auto concat = mlir::dyn_cast<ir::ConcatOp>(op)) {
+    Expr& position = at[concat.getAxis()];
+    for (const mlir::Value part : concat.getParts()) {
+      const Expr& size = ir::shapeOf(part)[concat.getAxis()];
+      const bool isWithin = provablyNonNegative(position) && provablyAtMost(position, size - 1);
+      if (!fails(position) && !fails(size - 1 - position) &&
+          ((position.dependsOn(index) && !isWithin) || !isSteady(part, at, index)))
+        return false;
+      position = position - size;
+    }
+    return true;
+  }
+  if (auto pad = mlir::dyn_cast<ir::PadOp>(op)) {
+    const std::vector<Expr> guards = ir::padGuards(pad, at);
+    if (llvm::any_of(guards, fails)) return true;
+    if (llvm::any_of(guards, [&](const Expr& guard) { return guard.dependsOn(index); })) return false;
+  }
+  if (passes::onlyMoves(op)) return isSteady(op->getOperand(0), ir::sourceCoordinates(op, at), index);
+  return mlir::isa<ir::GatherOp>(op) ||
+         llvm::all_of(llvm::SetVector<mlir::Value>(op->operand_begin(), op->operand_end()),
+                      [&](mlir::Value operand) { return isSteady(operand, at, index); });
+}
+
+struct Piece {
+  int64_t start;
+  int64_t length;
+};
+
+// None if there would be too many.
+std::vector<Piece> piecesOf(mlir::Value tensor, const Sweep& sweep, int64_t length) {
+  constexpr size_t kMostPieces = 12;
+  const auto holds = [&](Piece piece) {
+    Coordinates counters = ir::indicesOver(sweep.shape);
+    const Expr index = Expr::index(static_cast<int>(counters.size()), piece.length);
+    counters.back() = index + piece.start;
+    return isSteady(tensor, sweep.coordinates(counters), index);
+  };
+  if (holds({0, length})) return {};
+  std::vector<Piece> pieces;
+  for (int64_t start = 0; start < length; start += pieces.back().length) {
+    if (pieces.size() == kMostPieces) return {};
+    const auto lengths = std::views::iota(int64_t{2}, length - start + 1);
+    const auto tooLong = std::ranges::partition_point(lengths, [&](int64_t n) { return holds({start, n}); });
+    pieces.push_back({start, 1 + static_cast<int64_t>(tooLong - lengths.begin())});
+  }
+  return pieces;
+}
+
+// The widest vector that fits.
+int lanesWithin(int64_t extent, int most) {
+  return static_cast<int>(std::min<int64_t>(llvm::bit_floor<uint64_t>(extent), most));
+}
+
+// Exchanges the two corners of each block of a square, for ever smaller blocks.
+Vals transposed(Vals rows) {
+  const int side = static_cast<int>(rows.size());
+  for (int half = side / 2; half > 0; half /= 2) {
+    std::array<llvm::SmallVector<int64_t>, 2> orders;
+    for (const int lane : llvm::seq(side)) {
+      orders[0].push_back((lane & half) != 0 ? side + lane - half : lane);
+      orders[1].push_back(orders[0].back() + half);
+    }
+    for (const int row : llvm::seq(side)) {
+      if ((row & half) != 0) continue;
+      const Val first = codegen::shuffle(rows[row], rows[row + half], orders[0]);
+      rows[row + half] = codegen::shuffle(rows[row], rows[row + half], orders[1]);
+      rows[row] = first;
+    }
+  }
+  return rows;
+}
+
+}  // namespace
+
+bool emitInPieces(Task& task, const Sweep& sweep, int lanes) {
+  const int64_t length = sweep.shape.back().asConstant().value_or(0);
+  if (length < 2 || !canRepeat(task)) return false;
+  const std::vector<Piece> pieces = piecesOf(task.fusion().mapped(), sweep, length);
+  if (pieces.empty()) return false;
+  // A long line is shared, and each share has its part of every piece.
+  const int64_t shares = llvm::divideCeil(length, kElementsPerTask);
+  Shape lines = sweep.shape;
+  lines.back() = shares;
+  task.forEachOfShare(lines, std::max<int64_t>(kElementsPerTask / length, 1), [&](Coordinates counters) {
+    const Expr share = counters.back();
+    for (const Piece& piece : pieces) {
+      const Lanes some = task.makeLanes(lanesWithin(piece.length, lanes));
+      const auto mapFrom = [&](const Expr& first) {
+        counters.back() = piece.start + first + some.index;
+        Elements elements(task, some);
+        mapElements(elements, task, sweep.coordinates(counters));
+      };
+      const int64_t whole = piece.length / some.count;
+      task.forEach(floorDiv(share * whole, shares), floorDiv((share + 1) * whole, shares), whole,
+                   [&](const Expr& vector) { mapFrom(vector * some.count); });
+      if (piece.length % some.count != 0)
+        task.when(share + 1 - shares, [&] { mapFrom(piece.length - some.count); });
+    }
+  });
+  return true;
+}
+
+bool emitInSquares(Task& task, const Sweep& sweep, int lanes) {
+  constexpr int kLongestSide = 8;
+  const mlir::Value result = task.fusion().mapped();
+  if (!canRepeat(task) ||
+      llvm::any_of(task.fusion().body(), llvm::IsaPred<ir::GatherOp, ir::ConcatOp, ir::PadOp>))
+    return false;
+  const Coordinates loops = ir::indicesOver(sweep.shape);
+  const std::vector<ir::Access> inputs = codegen::footprintOf(result, sweep.coordinates(loops)).inputs;
+  const int side = std::min(lanes, kLongestSide);
+  const auto fits = [&](size_t loop) { return sweep.shape[loop].asConstant() >= side; };
+  const auto liesAlong = [&](const ir::Access& input, size_t loop) {
+    const auto isSame = [&](const ir::Access& other) { return other.root == input.root; };
+    return ir::strideAlong(input.offset(), loops[loop]) == Expr(1) &&
+           input.offset().dependsOn(loops.back()) &&
+           ir::strideAlong(input.offset(), loops.back()) != Expr(1) && llvm::count_if(inputs, isSame) == 1;
+  };
+  const size_t last = loops.size() - 1;
+  size_t across = 0;
+  const auto isTurned = [&](const ir::Access& input) { return liesAlong(input, across); };
+  while (across < last && !(fits(across) && llvm::any_of(inputs, isTurned))) ++across;
+  if (side < 2 || across == last || !fits(last)) return false;
+
+  // Two squares take whole cache lines of the inputs, and a row of squares whole lines of the result.
+  const int64_t height = sweep.shape[across].constantTerm();
+  const int64_t width = sweep.shape[last].constantTerm();
+  const int band = height >= int64_t{2} * side ? 2 * side : side;
+  Shape squares = sweep.shape;
+  squares[across] = ceilDiv(Expr(height), band);
+  squares[last] = ceilDiv(Expr(width), side);
+  const auto emitSquare = [&](Coordinates counters, const Expr& top, const Expr& left) {
+    const Lanes all = task.makeLanes(side);
+    const auto at = [&](const Expr& row, const Expr& column) {
+      counters[across] = top + row;
+      counters[last] = left + column;
+      return sweep.coordinates(counters);
+    };
+    std::vector<Elements> rows(side, Elements(task, all));
+    for (const ir::Access& input : llvm::make_filter_range(inputs, isTurned)) {
+      Vals columns;
+      for (const int column : llvm::seq(side)) {
+        at(all.index, column);
+        const auto placed =
+            llvm::map_to_vector(input.coordinates, [&](const Expr& e) { return e.at(counters); });
+        columns.push_back(Elements(task, all).read(input.root, {placed.begin(), placed.end()}));
+      }
+      for (const auto [row, value] : llvm::zip(rows, transposed(columns))) row.provide(input.root, value);
+    }
+    for (const int row : llvm::seq(side)) mapElements(rows[row], task, at(row, all.index));
+  };
+  task.forEachOfShare(squares, kElementsPerTask / band / side, [&](const Coordinates& counters) {
+    const Expr top = startOfVector(task, counters[across], band, height);
+    const Expr left = startOfVector(task, counters[last], side, width);
+    task.forEach(band / side, [&](const Expr& square) { emitSquare(counters, top + square * side, left); });
+  });
+  return true;
+}
+
+}  // namespace planish::cpu
