@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "ir/index_maps.h"
 #include "passes/passes.h"
+#include "passes/pixels.h"
 #include "runtime/candidates.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/cpu/cpu_target.h"
@@ -89,12 +90,14 @@ Lowered lower(std::vector<ir::Block> given, const codegen::Target& target, Preci
     passes::lowerConvolutions(graph);
     if (const auto operand = target.byteProductOperand()) passes::narrowProducts(graph, *operand);
     target.balanceWork(graph);
+    passes::gatherWholePixels(graph);
     passes::simplify(graph);
   });
   if (mode.fuses && target.hasFormForOneToken()) addFormsForOneToken(lowered);
   stages.run("layout", blocks, [&](ir::Graph& graph) {
     passes::applyPrecision(graph, target.precisionFor(precision));
     passes::assignOrders(graph);
+    passes::storeGatheredPixels(graph);
     target.chooseLayouts(graph);
     passes::simplify(graph);
     passes::separateOutputs(graph);

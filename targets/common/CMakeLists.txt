@@ -1,5 +1,5 @@
 planish_component(
   codegen MLIR
   SOURCES code.cpp elements.cpp encoded_weights.cpp kernel.cpp lines.cpp llvm_backend.cpp math.cpp
-          scalar_ops.cpp small_floats.cpp trigonometry.cpp val.cpp
+          scalar_ops.cpp small_floats.cpp squares.cpp trigonometry.cpp val.cpp
   USES planish_passes)

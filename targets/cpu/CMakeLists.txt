@@ -1,6 +1,6 @@
 planish_component(
   cpu MLIR
-  SOURCES attention.cpp contraction.cpp cpu_target.cpp dot_products.cpp gathers.cpp irregular_maps.cpp layouts.cpp
+  SOURCES attention.cpp contraction.cpp cpu_target.cpp dot_products.cpp irregular_maps.cpp layouts.cpp
           linker.cpp map.cpp missing_instructions.cpp narrow_sums.cpp processor.cpp product_emitter.cpp
           product_schedule.cpp quantizing.cpp reduction.cpp sweep.cpp task.cpp tile_attention.cpp tile_product.cpp
           tile_unit.cpp windows.cpp

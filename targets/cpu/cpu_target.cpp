@@ -2,7 +2,6 @@
 
 #include "ir/segments.h"
 #include "passes/passes.h"
-#include "targets/cpu/gathers.h"
 #include "targets/cpu/layouts.h"
 #include "targets/cpu/linker.h"
 #include "targets/cpu/missing_instructions.h"
@@ -40,14 +39,10 @@ class CpuTarget : public codegen::Target {
 
   std::optional<DType> byteProductOperand() const override { return processor_.dot.lhs; }
 
-  void balanceWork(ir::Graph& graph) const override {
-    passes::balanceLongWork(graph);
-    gatherWholePixels(graph);
-  }
+  void balanceWork(ir::Graph& graph) const override { passes::balanceLongWork(graph); }
 
   void chooseLayouts(ir::Graph& graph) const override {
     shortenQuantizing(graph);
-    storeGatheredPixels(graph);
     cpu::chooseLayouts(graph, processor_);
   }
 

@@ -4,23 +4,12 @@
 #include <ranges>
 
 #include "passes/matching.h"
+#include "targets/common/squares.h"
 
 namespace planish::cpu {
 namespace {
 
-constexpr int64_t kMostOperations = 24;
-
-// Each piece or row has its own copy of the code, and some elements are computed twice.
-bool canRepeat(Task& task) {
-  const codegen::Fusion& fusion = task.fusion();
-  const ir::TensorType type = ir::typeOf(fusion.result());
-  return !fusion.op()->hasAttr(passes::kInPlaceAttribute) && !type.layout().hasPadding(type.shape()) &&
-         !task.hasLongChains() && std::ssize(fusion.body().getOperations()) <= kMostOperations;
-}
-
-void mapElements(Elements& elements, const Task& task, const Coordinates& at) {
-  elements.write(at, elements.read(task.fusion().mapped(), at));
-}
+bool canRepeat(Task& task) { return codegen::isRepeatable(task.fusion()) && !task.hasLongChains(); }
 
 Expr startOfVector(Task& task, const Expr& number, int lanes, int64_t extent) {
   return task.let(min(number * lanes, extent - lanes), extent - lanes + 1);
@@ -85,25 +74,6 @@ int lanesWithin(int64_t extent, int most) {
   return static_cast<int>(std::min<int64_t>(llvm::bit_floor<uint64_t>(extent), most));
 }
 
-// Exchanges the two corners of each block of a square, for ever smaller blocks.
-Vals transposed(Vals rows) {
-  const int side = static_cast<int>(rows.size());
-  for (int half = side / 2; half > 0; half /= 2) {
-    std::array<llvm::SmallVector<int64_t>, 2> orders;
-    for (const int lane : llvm::seq(side)) {
-      orders[0].push_back((lane & half) != 0 ? side + lane - half : lane);
-      orders[1].push_back(orders[0].back() + half);
-    }
-    for (const int row : llvm::seq(side)) {
-      if ((row & half) != 0) continue;
-      const Val first = codegen::shuffle(rows[row], rows[row + half], orders[0]);
-      rows[row + half] = codegen::shuffle(rows[row], rows[row + half], orders[1]);
-      rows[row] = first;
-    }
-  }
-  return rows;
-}
-
 }  // namespace
 
 bool emitInPieces(Task& task, const Sweep& sweep, int lanes) {
@@ -122,7 +92,8 @@ bool emitInPieces(Task& task, const Sweep& sweep, int lanes) {
       const auto mapFrom = [&](const Expr& first) {
         counters.back() = piece.start + first + some.index;
         Elements elements(task, some);
-        mapElements(elements, task, sweep.coordinates(counters));
+        const Coordinates at = sweep.coordinates(counters);
+        elements.write(at, elements.read(task.fusion().mapped(), at));
       };
       const int64_t whole = piece.length / some.count;
       task.forEach(floorDiv(share * whole, shares), floorDiv((share + 1) * whole, shares), whole,
@@ -136,26 +107,11 @@ bool emitInPieces(Task& task, const Sweep& sweep, int lanes) {
 
 bool emitInSquares(Task& task, const Sweep& sweep, int lanes) {
   constexpr int kLongestSide = 8;
-  const mlir::Value result = task.fusion().mapped();
-  if (!canRepeat(task) ||
-      llvm::any_of(task.fusion().body(), llvm::IsaPred<ir::GatherOp, ir::ConcatOp, ir::PadOp>))
-    return false;
-  const Coordinates loops = ir::indicesOver(sweep.shape);
-  const std::vector<ir::Access> inputs = codegen::footprintOf(result, sweep.coordinates(loops)).inputs;
   const int side = std::min(lanes, kLongestSide);
-  const auto fits = [&](size_t loop) { return sweep.shape[loop].asConstant() >= side; };
-  const auto liesAlong = [&](const ir::Access& input, size_t loop) {
-    const auto isSame = [&](const ir::Access& other) { return other.root == input.root; };
-    return ir::strideAlong(input.offset(), loops[loop]) == Expr(1) &&
-           input.offset().dependsOn(loops.back()) &&
-           ir::strideAlong(input.offset(), loops.back()) != Expr(1) && llvm::count_if(inputs, isSame) == 1;
-  };
-  const size_t last = loops.size() - 1;
-  size_t across = 0;
-  const auto isTurned = [&](const ir::Access& input) { return liesAlong(input, across); };
-  while (across < last && !(fits(across) && llvm::any_of(inputs, isTurned))) ++across;
-  if (side < 2 || across == last || !fits(last)) return false;
-
+  const auto found = codegen::Squares::find(task.fusion(), sweep.shape, sweep.coordinates, side);
+  if (!found || !canRepeat(task)) return false;
+  const size_t across = found->across();
+  const size_t last = sweep.shape.size() - 1;
   // Two squares take whole cache lines of the inputs, and a row of squares whole lines of the result.
   const int64_t height = sweep.shape[across].constantTerm();
   const int64_t width = sweep.shape[last].constantTerm();
@@ -163,30 +119,13 @@ bool emitInSquares(Task& task, const Sweep& sweep, int lanes) {
   Shape squares = sweep.shape;
   squares[across] = ceilDiv(Expr(height), band);
   squares[last] = ceilDiv(Expr(width), side);
-  const auto emitSquare = [&](Coordinates counters, const Expr& top, const Expr& left) {
-    const Lanes all = task.makeLanes(side);
-    const auto at = [&](const Expr& row, const Expr& column) {
-      counters[across] = top + row;
-      counters[last] = left + column;
-      return sweep.coordinates(counters);
-    };
-    std::vector<Elements> rows(side, Elements(task, all));
-    for (const ir::Access& input : llvm::make_filter_range(inputs, isTurned)) {
-      Vals columns;
-      for (const int column : llvm::seq(side)) {
-        at(all.index, column);
-        const auto placed =
-            llvm::map_to_vector(input.coordinates, [&](const Expr& e) { return e.at(counters); });
-        columns.push_back(Elements(task, all).read(input.root, {placed.begin(), placed.end()}));
-      }
-      for (const auto [row, value] : llvm::zip(rows, transposed(columns))) row.provide(input.root, value);
-    }
-    for (const int row : llvm::seq(side)) mapElements(rows[row], task, at(row, all.index));
-  };
-  task.forEachOfShare(squares, kElementsPerTask / band / side, [&](const Coordinates& counters) {
-    const Expr top = startOfVector(task, counters[across], band, height);
-    const Expr left = startOfVector(task, counters[last], side, width);
-    task.forEach(band / side, [&](const Expr& square) { emitSquare(counters, top + square * side, left); });
+  task.forEachOfShare(squares, kElementsPerTask / band / side, [&](Coordinates corner) {
+    const Expr top = startOfVector(task, corner[across], band, height);
+    corner[last] = startOfVector(task, corner[last], side, width);
+    task.forEach(band / side, [&](const Expr& square) {
+      corner[across] = top + square * side;
+      found->emit(task, corner);
+    });
   });
   return true;
 }

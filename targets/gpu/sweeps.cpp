@@ -4,7 +4,9 @@
 
 #include <bit>
 
+#include "passes/long_work.h"
 #include "targets/common/scalar_ops.h"
+#include "targets/common/squares.h"
 #include "targets/gpu/lines.h"
 #include "targets/gpu/team.h"
 
@@ -56,6 +58,52 @@ void emitMap(BlockKernel& kernel, const Expr& vectors, int width, int threads, i
   const Val first = kernel.index(kernel.block()) * threads + kernel.index(kernel.thread());
   if (stride > 0) return kernel.forRange(first, kernel.value(vectors), stride, compute);
   kernel.ifThen(first < kernel.value(vectors), [&] { compute(first); });
+}
+
+// A warp takes a patch of squares, so that both its loads and its stores use whole sectors.
+std::optional<Plan> planSquares(const Fusion& fusion, int threads) {
+  constexpr int kSide = 4;
+  constexpr int kPatchRows = 4;
+  constexpr int64_t kFewestElements = 1 << 18;
+  const ir::TensorType type = ir::typeOf(fusion.result());
+  const Shape loops = type.layout().physicalShape(type.shape());
+  const auto squares = codegen::Squares::find(
+      fusion, loops,
+      [type](std::span<const Expr> at) { return type.layout().logicalCoordinates(at, type.rank()); }, kSide);
+  if (!squares || isHeavy(fusion) || type.elements().estimate(1) < kFewestElements ||
+      loops.back().knownDivisor() % kSide != 0 || loops[squares->across()].knownDivisor() % kSide != 0)
+    return std::nullopt;
+  const size_t across = squares->across();
+  const Expr rows = floorDiv(loops[across], kSide);
+  Shape grid = loops;
+  grid[across] = ceilDiv(rows, kPatchRows);
+  grid.back() = floorDiv(loops.back(), kSide);
+  grid.emplace_back(kPatchRows);
+  const auto emit = [=](BlockKernel& kernel) {
+    const Val number = kernel.index(kernel.block()) * threads + kernel.index(kernel.thread());
+    Coordinates corner = ir::delinearize(kernel.bindClamped(number, ir::product(grid)), grid);
+    const Val row = kernel.value(corner[across] * kPatchRows + corner.back());
+    corner.pop_back();
+    corner[across] = kernel.bind(row, rows) * kSide;
+    corner.back() = corner.back() * kSide;
+    kernel.awaitInputs();
+    kernel.ifThen((number < kernel.value(ir::product(grid))) & (row < kernel.value(rows)),
+                  [&] { squares->emit(kernel, corner); });
+  };
+  return Plan{.description = "map in squares",
+              .blocks = ceilDiv(ir::product(grid), threads),
+              .threads = threads,
+              .emit = emit};
+}
+
+// If so, a larger block finds more of what it reads in its cache.
+bool gathersManyElements(const Fusion& fusion) {
+  constexpr int64_t kMany = 1 << 20;
+  return llvm::any_of(fusion.body().getOps<ir::GatherOp>(), [&](ir::GatherOp gather) {
+    const ir::TensorType type = ir::typeOf(gather);
+    return type.elements().estimate(1) >= kMany &&
+           !passes::repeatsAlong(gather.getIndices()[0], type.layout().order(type.rank()).back());
+  });
 }
 
 // Combines terms along the inner axes, for each position along the outer ones.
@@ -137,12 +185,14 @@ class Reduction {
                                      : factors(passes_[0], at).back();
     DType storage = ir::dtypeOf(tensor);
     int64_t largest = -1;
+    Expr offset;
     for (const ir::Access& input : codegen::footprintOf(tensor, where).inputs) {
       const int64_t size = ir::typeOf(input.root).elements().estimate(kTypicalSize);
       if (size <= largest) continue;
       largest = size;
       storage = ir::typeOf(input.root).storage();
-      const auto stride = ir::strideAlong(input.offset(), term);
+      offset = input.offset();
+      const auto stride = ir::strideAlong(offset, term);
       isAlong_ = stride && stride->estimate(kTypicalSize) == 1;
     }
 
@@ -158,7 +208,9 @@ class Reduction {
     } else {
       const auto innermost =
           llvm::find_if(llvm::reverse(order_), [&](int axis) { return outer_[axis] != 1; });
-      if (innermost != order_.rend()) outerLanes_ = lanesFor(fusion_, outer_[*innermost], storage);
+      // Neighbouring threads share more of a strided window's sectors than a thread's lanes would.
+      if (innermost != order_.rend() && ir::strideAlong(offset, at[*innermost]) != Expr(2))
+        outerLanes_ = lanesFor(fusion_, outer_[*innermost], storage);
     }
 
     const int64_t teams = std::max<int64_t>(outputs / outerLanes_, 1);
@@ -272,6 +324,7 @@ class Reduction {
 }  // namespace
 
 Plan planMap(const Fusion& fusion, int threads) {
+  if (std::optional<Plan> plan = planSquares(fusion, threads)) return *plan;
   const ir::TensorType type = ir::typeOf(fusion.result());
   const int width = lanesFor(fusion, type.storedElements(), type.storage());
   const Expr vectors = floorDiv(type.storedElements(), width);
@@ -285,7 +338,8 @@ Plan planMap(const Fusion& fusion, int threads) {
 }
 
 std::vector<Plan> planSweep(const Fusion& fusion, const Hardware& hardware) {
-  if (!fusion.hero()) return {planMap(fusion, kUsualThreads)};
+  if (!fusion.hero())
+    return {planMap(fusion, gathersManyElements(fusion) ? hardware.mostThreads : kUsualThreads)};
   if (ir::worksOnLines(fusion.hero())) return planLines(fusion, hardware);
   if (std::optional<Plan> plan = planWindows(fusion, hardware)) return {*plan};
   return {Reduction(fusion, hardware).plan()};

@@ -205,6 +205,13 @@ def test_transposes_with_ragged_edges(device, dtype):
     )
 
 
+def test_a_large_transpose(device):
+    def build(op, x, y):
+        return op.Add(op.Transpose(x, perm=[0, 2, 1]), y)
+
+    device.check(build, Input("n", 516, 524), Input(516), sizes=each(n=[2]))
+
+
 def test_sampling_many_channels(device):
     def build(op, x, grid, regions, images):
         pooled = op.RoiAlign(

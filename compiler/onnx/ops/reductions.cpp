@@ -128,13 +128,20 @@ Results importTfIdf(const Node& node) {
   return mode != "TF" && node.has("weights") ? frequencies * node.realTensor("weights") : frequencies;
 }
 
-Value logSoftmax(Value x, int64_t axis) {
-  const Value shifted = widened(x) - maximumOf(widened(x), {axis});
+// Turns elements of `x` into their log-softmax. Each pass spells its difference in its own way, since one
+// that they shared would be stored.
+using Normalizer = std::function<Value(Value)>;
+Normalizer logNormalizer(Value x, int64_t axis) {
+  x = widened(x);
+  const Value largest = maximumOf(x, {axis});
+  const Value shifted = x - largest;
   // Leaving the largest element's 1 out of the sum keeps the digits of a probability that is nearly 1.
-  const Value isLargest = equal(shifted, 0);
-  const Value ties = sumOf(cast(isLargest, shifted.dtype()), {axis}) - 1;
-  return cast(shifted - log1p(sumOf(where(isLargest, 0, exp(shifted)), {axis}) + ties), x.dtype());
+  const Value ties = sumOf(cast(equal(x, largest), x.dtype()), {axis}) - 1;
+  const Value rest = log1p(sumOf(where(lessEqual(largest, x), shifted * 0, exp(shifted)), {axis}) + ties);
+  return [=](Value some) { return 0 - (largest - widened(some) + rest); };
 }
+
+Value logSoftmax(Value x, int64_t axis) { return cast(logNormalizer(x, axis)(x), x.dtype()); }
 
 Value hardmax(Value x, int64_t axis) {
   return cast(equal(positionsAlong(x, axis), positionOfExtreme(x, maximumOf, axis, false)), x.dtype());
@@ -150,7 +157,7 @@ Results alongRows(const Node& node) {
 }
 
 // `scores` is [N, C, ...] and holds logarithms of probabilities.
-Value negativeLogLikelihood(const Node& node, Value scores) {
+Value negativeLogLikelihood(const Node& node, Value scores, const Normalizer& normalize = ir::widened) {
   Value labels = unsqueeze(node.input(1, scores.rank() - 1, scores.rank() - 1), {1});
   for (int axis = 0; axis < scores.rank(); ++axis)
     if (axis != 1)
@@ -160,7 +167,7 @@ Value negativeLogLikelihood(const Node& node, Value scores) {
                             : full(node.graph(), labels.shape(), DType::boolean, 1);
   labels = where(counted, labels, 0);
   const Value picked =
-      widened(gather(scores, labels.shape(), [](const Coordinates& at) { return at; }, {labels}, {1}));
+      normalize(gather(scores, labels.shape(), [](const Coordinates& at) { return at; }, {labels}, {1}));
   const Value weights =
       where(counted,
             node.optionalInput(2) ? widened(take(node.input(2, 1, 1), labels, 0)) : fullLike(picked, 1), 0);
@@ -172,8 +179,9 @@ Value negativeLogLikelihood(const Node& node, Value scores) {
 }
 
 Results importCrossEntropy(const Node& node) {
-  const Value scores = logSoftmax(node.input(0, 2), 1);
-  return {negativeLogLikelihood(node, scores), scores};
+  const Value scores = node.input(0, 2);
+  const Normalizer normalize = logNormalizer(scores, 1);
+  return {negativeLogLikelihood(node, scores, normalize), cast(normalize(scores), scores.dtype())};
 }
 
 }  // namespace

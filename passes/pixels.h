@@ -4,7 +4,7 @@
 
 #include "ir/graph.h"
 
-namespace planish::cpu {
+namespace planish::passes {
 
 // Before orders are assigned, so that what follows such a gather takes its order.
 void gatherWholePixels(ir::Graph& graph);
@@ -12,4 +12,4 @@ void gatherWholePixels(ir::Graph& graph);
 // After that. An output's copy to its own order would otherwise take the gather in, and run it in that order.
 void storeGatheredPixels(ir::Graph& graph);
 
-}  // namespace planish::cpu
+}  // namespace planish::passes

@@ -1,11 +1,11 @@
-#include "targets/cpu/gathers.h"
+#include "passes/pixels.h"
 
 #include <numeric>
 
 #include "passes/long_work.h"
 #include "passes/matching.h"
 
-namespace planish::cpu {
+namespace planish::passes {
 namespace {
 
 ir::Layout withInnermost(size_t rank, int axis) {
@@ -21,26 +21,24 @@ std::optional<int> channelAxisOf(const ir::Graph& graph, ir::GatherOp gather) {
   constexpr int64_t kFewestChannels = 8;
   const ir::Shape& shape = ir::shapeOf(gather);
   const auto repeats = [&](int axis) {
-    return llvm::all_of(gather.getIndices(),
-                        [&](mlir::Value index) { return passes::repeatsAlong(index, axis); });
+    return llvm::all_of(gather.getIndices(), [&](mlir::Value index) { return repeatsAlong(index, axis); });
   };
   const auto varying = llvm::filter_to_vector(llvm::seq<int>(shape.size()), std::not_fn(repeats));
   if (varying.size() < 2 || varying.back() + 1 != std::ssize(shape)) return std::nullopt;
   for (const int axis : llvm::seq<int>(shape.size()))
-    if (repeats(axis) && passes::expected(graph, shape[axis]) >= kFewestChannels) return axis;
+    if (repeats(axis) && expected(graph, shape[axis]) >= kFewestChannels) return axis;
   return std::nullopt;
 }
 
 }  // namespace
 
 void gatherWholePixels(ir::Graph& graph) {
-  const passes::Constness isConstant(graph);
+  const Constness isConstant(graph);
   for (ir::GatherOp gather : graph.body().getOps<ir::GatherOp>()) {
     const std::optional<int> axis = channelAxisOf(graph, gather);
     const ir::Value source = graph(gather.getSource());
     if (!axis || isConstant.isStatic(source.mlir()) ||
-        4 * passes::expected(graph, ir::typeOf(gather).elements()) <
-            passes::expected(graph, product(source.shape())))
+        4 * expected(graph, ir::typeOf(gather).elements()) < expected(graph, product(source.shape())))
       continue;
     const auto& coordinates = gather.getCoordinates();
     const auto channels = std::ranges::find(coordinates, ir::Expr::index(*axis));
@@ -67,4 +65,4 @@ void storeGatheredPixels(ir::Graph& graph) {
   }
 }
 
-}  // namespace planish::cpu
+}  // namespace planish::passes
