@@ -42,6 +42,29 @@ std::vector<int> axesFrom(int first, int count) {
   return axes;
 }
 
+// `outputs` are those of a group.
+Value sumOverWindows(Value patches, Value filter, const Expr& outputs) {
+  const int spatial = filter.rank() - 2;
+  const Value taps =
+      copy(filter, Layout::ordered(joined<int>({axesFrom(1, spatial + 1), {0}})), filter.dtype());
+  Shape shape = patches.shape();
+  shape[1] = filter.size(0);
+  const int64_t inputs = filter.size(1).constantTerm();
+  Value terms;
+  for (int64_t input = 0; input < inputs; ++input) {
+    const Value own = view(patches, shape, [&](Coordinates at) {
+      at[1] = floorDiv(at[1], outputs) * inputs + input;
+      return at;
+    });
+    const Value weights = view(taps, shape, [&](const Coordinates& at) {
+      return joined<Expr>({{at[1], input}, llvm::ArrayRef(at).take_back(spatial)});
+    });
+    terms = terms ? terms + own * weights : own * weights;
+  }
+  const std::vector<int> reduced = axesFrom(2 + spatial, spatial);
+  return reduce(Reduction::sum, terms, {reduced.begin(), reduced.end()});
+}
+
 Value decomposeConvolution(ConvolutionOp convolution, Value x, Value filter) {
   const Shape& shape = shapeOf(convolution);
   const int spatial = filter.rank() - 2;
@@ -53,14 +76,8 @@ Value decomposeConvolution(ConvolutionOp convolution, Value x, Value filter) {
   // [N, C, positions..., window...]
   const Value patches = windows(x, window, convolution.getStrides(), convolution.getDilations());
 
-  if (inputs == 1 && outputs == 1) {
-    const Value taps =
-        copy(filter, Layout::ordered(joined<int>({axesFrom(1, spatial + 1), {0}})), filter.dtype());
-    const std::vector<int> reduced = axesFrom(2 + spatial, spatial);
-    return reduce(Reduction::sum,
-                  patches * reshape(taps, joined<Expr>({{groups}, Shape(spatial, 1), window})),
-                  {reduced.begin(), reduced.end()});
-  }
+  if ((inputs == 1 && outputs == 1) || convolution->hasAttr(kDirectAttribute))
+    return sumOverWindows(patches, filter, outputs);
   const Expr depth = product(window) * inputs;
   const Value lhs = transpose(reshape(patches, joined<Expr>({{shape[0], groups, inputs}, positions, window})),
                               joined<int>({{1, 0}, axesFrom(3, 2 * spatial), {2}}));

@@ -1,10 +1,14 @@
 #include <numeric>
 
+#include "ir/composites.h"
 #include "passes/matching.h"
 #include "passes/passes.h"
 
 namespace planish::passes {
 namespace {
+
+// For one tap of one group.
+constexpr int64_t kMostDirectWeights = 16;
 
 // [N, C, positions..., taps] becomes [N, taps * C, positions...], with zeros up to a multiple of channels.
 ir::Value tapsAsChannels(ir::Value x, int64_t multiple) {
@@ -35,9 +39,11 @@ ir::Value widened(ir::Graph& graph, ir::ConvolutionOp op, int64_t multiple) {
 void widenChannels(ir::Graph& graph, int64_t multiple) {
   for (ir::ConvolutionOp op : llvm::to_vector(graph.body().getOps<ir::ConvolutionOp>())) {
     const ir::Shape& filter = ir::shapeOf(op.getFilter());
-    if (op.getGroups() != 1 || !isFloat(ir::dtypeOf(op)) || filter.size() < 4 ||
-        filter[1].knownDivisor() % multiple == 0)
-      continue;
+    if (!isFloat(ir::dtypeOf(op)) || filter[1].knownDivisor() % multiple == 0) continue;
+    if (op.getGroups() != 1 && filter[1].isConstant() && filter[1] != 0 && filter[0] != 0 &&
+        ir::provablyAtMost(filter[0] * filter[1], kMostDirectWeights * op.getGroups()))
+      op->setAttr(ir::kDirectAttribute, graph.builder().getUnitAttr());
+    if (op.getGroups() != 1 || filter.size() < 4) continue;
     // Windows that do not overlap hold each element once anyway.
     if (!ir::provablyAtMost(op.getStrides()[0] + 1, filter[2])) continue;
     graph.insertBefore(op);

@@ -67,7 +67,12 @@ class Orders {
       if (shape[axis] == 1) continue;
       ir::Coordinates step(shape.size());
       step[axis] = 1;
-      const int64_t stride = std::abs(offsetOf(step) - origin);
+      int64_t stride = std::abs(offsetOf(step) - origin);
+      // An axis that repeats each element a few times has its mean stride.
+      if (const int64_t last = shape[axis].asConstant().value_or(0) - 1; stride == 0 && last > 0) {
+        step[axis] = last;
+        stride = llvm::divideCeil(std::abs(offsetOf(step) - origin), last);
+      }
       broadcasts |= stride == 0;
       if (stride == 0) continue;
       places.push_back(axis);

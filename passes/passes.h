@@ -35,7 +35,8 @@ void summarizeBias(ir::Graph& graph, ir::AttentionOp attention);
 void mergeProducts(ir::Graph& graph);
 
 // Where a convolution's channels are no multiple of `multiple`, as in an image, stores each row of its window
-// as channels, padded to one. That is a fraction of what storing whole patches would take.
+// as channels, padded to one. That is a fraction of what storing whole patches would take. Very narrow groups
+// are summed without matrix instructions instead.
 void widenChannels(ir::Graph& graph, int64_t multiple);
 
 // Computes 3x3 convolutions with fewer multiplications, where that outweighs the larger weights.

@@ -18,6 +18,8 @@ struct Windows {
   std::vector<int> order;
   int lanes;
   int neighbours;
+  // Whether a term reads so much that registers hold only one row of a window.
+  bool hasLargeTerms;
 
   // Along which windows slide.
   int axis() const { return order.end()[-2]; }
@@ -69,7 +71,7 @@ void emit(BlockKernel& kernel, const Windows& windows) {
   kernel.awaitInputs();
   Vals totals(windows.neighbours,
               codegen::identityOf(kernel, op.getReduction(), ir::dtypeOf(op)).spread(lanes.count));
-  if (ir::provablyAtMost(ir::product(rows) * source.back(), kMostUnrolled)) {
+  if (!windows.hasLargeTerms && ir::provablyAtMost(ir::product(rows) * source.back(), kMostUnrolled)) {
     for (int64_t row = 0; row < ir::product(rows).constantTerm(); ++row) totals = addRow(row, totals);
   } else {
     totals = kernel.fold(ir::product(rows), totals, addRow);
@@ -107,6 +109,8 @@ std::optional<Plan> planWindows(const Fusion& fusion, const Hardware& hardware) 
   const int64_t enoughThreads = hardware.multiprocessors * kThreads * 4;
   const int64_t length = type.shape()[windows.axis()].constantTerm();
   windows.lanes = lanesDividing(type.shape()[windows.order.back()], ir::typeOf(fusion.result()).storage());
+  windows.hasLargeTerms = codegen::footprintOf(op.getSource(), ir::indicesOver(source)).inputs.size() > 4;
+  if (windows.hasLargeTerms) windows.lanes = std::min(windows.lanes, 4);
   windows.neighbours = std::min<int64_t>(length, 4);
   const auto isTooFew = [&] { return elements / (windows.lanes * windows.neighbours) < enoughThreads; };
   while (isTooFew() && windows.lanes > 2) windows.lanes /= 2;

@@ -175,6 +175,13 @@ SWEEPS = {
         {"w": (5000, 216)},
         each("n", 1, 9),
     ),
+    "narrow_groups": Case(
+        f"c = Conv(x, w) y = Conv<group = 32, {PADDED}>(c, d, b)",
+        {"x": ("n", 8, 29, 31)},
+        {"w": (128, 8, 1, 1), "d": (128, 4, 3, 3), "b": (128,)},
+        each("n", 1, 9),
+    ),
+    "uneven_groups": convolution((2, 15, 10, 7), (10, 3, 2, 3), "group = 5, strides = [2, 1]"),
     "depthwise": convolution((2, 24, 10, 7), (24, 1, 3, 3), f"group = 24, {PADDED}"),
 }
 
