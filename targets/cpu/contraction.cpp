@@ -12,6 +12,7 @@ constexpr int kMostRowsWhileDecoding = 4;
 // Steps that share one load of a word of codes, and of its scale.
 constexpr int64_t kStepsDecodedTogether = 16;
 constexpr int64_t kPrefetchedCodeBytes = 4096;
+constexpr int64_t kOwnPrefetchBytes = 2048;
 constexpr int kMostSplitSums = 12;
 // Up to this depth, passing a tile's sums through memory is a noticeable share of its time.
 constexpr int64_t kLongestShortDepth = 128;
@@ -143,12 +144,17 @@ class ContractionEmitter : ProductEmitter {
     // Half of a turn's weights. Pairing rows leaves a core little room for other instructions.
     const int64_t prefetchedLines =
         isPacked_ ? llvm::divideCeil(rowBytes() * loaded, 2 * kCacheLineBytes * tile_.dot.rows) : 0;
+    // With one row, the processor looks far enough ahead by itself.
+    const bool fetchesOwnPanel =
+        isPacked_ && hasFewRows() && rows.size() > 1 && rows.size() <= kMostWaitingRows;
     Vals words(rows.size());
     const auto addStep = [&](const Expr& k, Readers& readers, const Vals& sums) {
       const Val tabulated = schedule_.tabulatesSteps ? task_.at(steps_, start + k).load() : Val();
       const int lane = static_cast<int>(k.constantTerm() % loaded);
       for (int64_t line = 0; lane == 0 && line < prefetchedLines; ++line)
         task_.prefetch(task_.at(work.prefetch, (run * length + k) * prefetchStep_ + line * kCacheLineBytes));
+      for (int64_t byte = 0; fetchesOwnPanel && byte < rowBytes(); byte += kCacheLineBytes)
+        task_.prefetch(task_.asBytes(packedAt(work.panel, start + k, 0)) + (kOwnPrefetchBytes + byte), 1);
       if (decodesHere) prefetchCodes(work.panel, start + k);
       const auto ofRow = [&](int row) {
         const auto& [address, stride] = left[row];

@@ -35,8 +35,6 @@ ProductEmitter::ProductEmitter(Task& task)
   sums_ = task_.allocate(
       task_.computeType(ir::dtypeOf(op_)),
       tile_.rows * tile_.width() * (schedule_.stagesPerPanel != 1 ? schedule_.tilesPerTask : 1));
-  // So few rows wait for the stage that they are reading, and fetching the next would only get in its way.
-  constexpr int64_t kMostWaitingRows = 3;
   const Expr fetches = min(max(rows_ - kMostWaitingRows, 0), 1);
   if (isPacked_)
     prefetchStep_ = task_.let(ceilDiv(rowBytes(), max(tilesPerBlock, 2)) * fetches, rowBytes() + 1);

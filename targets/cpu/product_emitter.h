@@ -6,6 +6,9 @@
 
 namespace planish::cpu {
 
+// So few rows wait for the stage that they are reading, and fetching the next would only get in its way.
+inline constexpr int64_t kMostWaitingRows = 3;
+
 class ProductEmitter {
  protected:
   // Splits the product into tasks.

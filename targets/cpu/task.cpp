@@ -184,8 +184,8 @@ Pointer Task::pinned(const Pointer& address) {
           address.elementType()};
 }
 
-void Task::prefetch(const Pointer& address) {
-  create<mlir::LLVM::Prefetch>(address.address().mlir(), /*rw=*/0U, /*hint=*/2U, /*cache=*/1U);
+void Task::prefetch(const Pointer& address, unsigned cacheLevel) {
+  create<mlir::LLVM::Prefetch>(address.address().mlir(), /*rw=*/0U, /*hint=*/4 - cacheLevel, /*cache=*/1U);
 }
 
 Val Task::roundToBf16(Val x) {

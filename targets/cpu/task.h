@@ -67,8 +67,8 @@ class Task : public codegen::Kernel {
   Pointer pinned(const Pointer& address);
   // On x86, the same vector, which LLVM computes before any that is settled later.
   Val settled(Val x) { return assembly("", "=v,0", x.type(), {x})[0]; }
-  // Into the second-level cache. The address need not be valid.
-  void prefetch(const Pointer& address);
+  // The address need not be valid.
+  void prefetch(const Pointer& address, unsigned cacheLevel = 2);
 
   // Rounded once or twice, whichever is faster.
   Val multiplyAdd(Val a, Val b, Val c) const {
