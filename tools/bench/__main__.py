@@ -123,7 +123,7 @@ def make_parser() -> ArgumentParser:
     add_command(tiny, list(tiny.MODELS))
     served = add_command(serving, ["minilm"])
     served.add_argument("--callers", type=positive, default=16, help="threads that call at once")
-    served.add_argument("--seconds", type=positive, default=3, help="the length of a turn")
+    served.add_argument("--requests", type=positive, default=202 * cores(), help="in a turn")
     served.add_argument("--rounds", type=positive, default=3, help="turns that each engine takes")
 
     whole = add_command(summary, [])

@@ -5,7 +5,8 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import cycle
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -56,15 +57,12 @@ def openvino_calls(path: Path, callers: int) -> list[list[Call]]:
 ENGINES = {"planish": planish_calls, "onnxruntime": onnxruntime_calls, "openvino": openvino_calls}
 
 
-def serve(calls: list[Call], seconds: float) -> tuple[float, float]:
-    """Each thread sends its next request as soon as it has an answer."""
-    feeds = requests()
+def serve(calls: list[Call], count: int) -> tuple[float, float]:
+    """Each thread takes the next request as soon as it has an answer. Every engine gets the same ones."""
+    waiting = iter(list(islice(cycle(requests()), count)))
 
     def caller(number: int) -> list[float]:
-        turns, latencies = cycle(feeds[number * 7 :] + feeds[: number * 7]), []
-        while time.perf_counter() < start + seconds:
-            latencies.append(wall_seconds(lambda: calls[number](next(turns))))
-        return latencies
+        return [wall_seconds(partial(calls[number], feeds)) for feeds in waiting]
 
     time.sleep(PAUSE_SECONDS["cpu"])
     start = time.perf_counter()
@@ -90,7 +88,7 @@ def main(options: Namespace) -> bool:
         if any(relative_error(call(sample), expected) > TOLERANCES["f32"] for call in calls):
             print(f"FAILED: {name} differs from ONNX Runtime")
             return False
-    rounds = [[serve(calls, options.seconds) for _, calls in settings] for _ in range(options.rounds)]
+    rounds = [[serve(calls, options.requests) for _, calls in settings] for _ in range(options.rounds)]
     for measure, label in enumerate(["time per request", "p99 latency"]):
         figures: dict[str, float] = {}
         for number, (name, _) in enumerate(settings):

@@ -16,7 +16,7 @@ GROUPS = {
     "int8": "quantized --models minilm resnet50 mobilenetv2 --forms quantized qdq --lengths 128",
     "Decoding": "decode --models smollm2 --forms f32 q4 --peers onnxruntime openvino",
     "From C": "tiny",
-    "Serving": "serving --seconds 2",
+    "Serving": "serving",
     "Others": "untuned",
     "Memory": "memory --exporter torchscript",
 }
