@@ -23,14 +23,6 @@ constexpr int64_t kElementsInPart = 1 << 13;
 // Prefetchers follow about this many rows at once.
 constexpr int64_t kRowsInPart = 16;
 
-// Near `wanted`, and a divisor of `size` if one is, which spares the padding.
-int64_t partLength(const Expr& size, int64_t wanted) {
-  for (const int64_t step : {16, 1})
-    for (int64_t length = wanted / step * step; length > wanted / 3; length -= step)
-      if (size.knownDivisor() % length == 0) return length;
-  return wanted;
-}
-
 std::vector<int64_t> axesFrom(int first, int end) {
   std::vector<int64_t> axes(end - first);
   std::iota(axes.begin(), axes.end(), first);
@@ -169,6 +161,13 @@ Value inBatchOfParts(ir::Graph& graph, ir::ContractionOp op, const Constness& is
 
 int64_t expected(const ir::Graph& graph, const Expr& size) {
   return size.evaluate(graph.exampleSizes()).value_or(typicalSize(size));
+}
+
+int64_t partLength(const Expr& size, int64_t wanted) {
+  for (const int64_t step : {16, 1})
+    for (int64_t length = wanted / step * step; length > wanted / 3; length -= step)
+      if (size.knownDivisor() % length == 0) return length;
+  return wanted;
 }
 
 Value inParts(Value x, int axis, int64_t length, ir::Scalar fill) {

@@ -12,6 +12,9 @@ void spreadOverBlocks(ir::Graph& graph);
 // What a size is likely to be.
 int64_t expected(const ir::Graph& graph, const ir::Expr& size);
 
+// Near `wanted`, and a divisor of `size` if one is, which spares the padding.
+int64_t partLength(const ir::Expr& size, int64_t wanted);
+
 // Splits an axis into [parts, length], and moves the parts to the front.
 ir::Value inParts(ir::Value x, int axis, int64_t length, ir::Scalar fill);
 

@@ -244,7 +244,10 @@ void Kernel::reportFault(mlir::Operation* op, Val happened, const Lanes& lanes) 
   const auto fault = op->getAttrOfType<mlir::IntegerAttr>(passes::kFaultAttribute);
   if (!fault) return;
   if (lanes.mask && happened.lanes() > 1) happened = happened & lanes.mask;
-  ifThen(anyLane(happened), [&] { status_.store(i32(fault.getInt() + 1)); });
+  happened = anyLane(happened);
+  // A processor then runs straight past the store.
+  if (!avoidsBranches()) happened = intrinsic("llvm.expect", {happened, 0});
+  ifThen(happened, [&] { status_.store(i32(fault.getInt() + 1)); });
 }
 
 }  // namespace planish::codegen

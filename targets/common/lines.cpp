@@ -1,5 +1,7 @@
 #include "targets/common/lines.h"
 
+#include <numeric>
+
 #include "ir/segments.h"
 #include "planish/error.h"
 #include "targets/common/math.h"
@@ -86,15 +88,27 @@ void emitSegment(const Line& line, ir::ScatterOp scatter, const Expr& segment, i
     });
   };
   Val total = line.read(scatter.getSource(), segment).spread(line.lanes.count);
-  Val begin = bound(segment);
+  const Val begin = bound(segment);
   const Val end = bound(segment + 1);
-  if (step > 1) {
-    const Val rest = end - ((end - begin) & (step - 1));
-    const Val zero = identityOf(kernel, ir::Reduction::sum, ir::dtypeOf(scatter));
-    for (const Val sum : addTerms(Vals(step, zero), std::exchange(begin, rest), rest))
-      total = add(total, sum);
-  }
-  line.write(segment, addTerms({total}, begin, end)[0]);
+  const Expr& length = lengthOf(scatter.getUpdates());
+  if (step == 1 || !isFloat(ir::dtypeOf(scatter)))
+    return line.write(segment, addTerms({total}, begin, end)[0]);
+  const Val rest = end - ((end - begin) & (step - 1));
+  const Vals sums = addTerms(Vals(step, total.like(0)), begin, rest);
+  // A loop over the last few would be mispredicted, and so would a select.
+  const auto addLast = [&] {
+    Val sum = total;
+    for (int i = 0; i + 1 < step; ++i) {
+      const Val term =
+          line.read(scatter.getUpdates(), kernel.bind(min(rest + i, kernel.value(length - 1)), length));
+      const mlir::Type bits = kernel.integerType(term.bits());
+      sum = sum +
+            bitcast(bitcast(term, bits) & convert((rest + i - end) >> (end.bits() - 1), bits), term.type());
+    }
+    return Vals{sum};
+  };
+  total = kernel.ifElse(kernel.value(length) > 0, addLast, [&] { return Vals{total}; })[0];
+  line.write(segment, std::accumulate(sums.begin(), sums.end(), total, add));
 }
 
 // Keeps the best positions so far as a heap in the result's own memory, with the worst of them on top.
@@ -150,17 +164,7 @@ class HeapSort {
   }
 
   // In 32 bits, and the lowest comes first.
-  Val rankOf(Val x) const {
-    const mlir::Type type = kernel_.integerType(32);
-    if (x.isFloat()) {
-      // Both zeros are equal, and every NaN is above infinity.
-      const Val magnitude = bitcast(abs(x), type);
-      x = select(isNan(x), INT32_MAX, select(x < 0, -magnitude, magnitude));
-    }
-    const bool isSigned = isFloat(ir::dtypeOf(source_)) || isSignedInteger(ir::dtypeOf(source_));
-    x = isSigned ? convert(x, type) : convertUnsigned(x, type) + INT32_MIN;
-    return descends_ ? ~x : x;
-  }
+  Val rankOf(Val x) const { return convert(codegen::rankOf(sort_, x), kernel_.integerType(32)); }
 
   // A rank that no fewer elements reach than are wanted, and few more. Finding it by bisection spares the
   // heap most elements that it would drop again, which pays if a large part of the line is wanted.

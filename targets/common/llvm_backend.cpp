@@ -29,7 +29,8 @@ namespace {
 
 // Emitters have already tiled, unrolled and vectorised, so only clean-up and hoisting are left.
 constexpr const char* kPipeline =
-    "function(early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),early-cse<"
+    "function(lower-expect,early-cse,simplifycfg,instcombine<no-verify-fixpoint>,loop-mssa(loop-rotate,licm),"
+    "early-cse<"
     "memssa>,"
     "simplifycfg,adce)";
 

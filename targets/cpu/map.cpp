@@ -2,6 +2,7 @@
 #include "targets/common/lines.h"
 #include "targets/common/scalar_ops.h"
 #include "targets/cpu/irregular_maps.h"
+#include "targets/cpu/radix_sort.h"
 
 namespace planish::cpu {
 namespace {
@@ -101,6 +102,8 @@ std::string emitLines(Task& task) {
       some = task.firstLanes(lanes, lines.shape()[*across] - at[*across] * lanes);
       at[*across] = at[*across] * lanes + some.index;
     }
+    if (auto sort = mlir::dyn_cast<ir::SortOp>(task.fusion().hero()))
+      return emitRadixSort(task, sort, at, [&] { lines.emit(task, at, some); });
     if (!bundled) return lines.emit(task, at, some);
     at[*bundled] = at[*bundled] * kBundle;
     lines.emitBundle(task, at, some, kBundle);

@@ -74,8 +74,8 @@ Value sumThroughIntegers(Value positions, Value updates, const Expr& places) {
 
 // Each part of the updates has sums of its own. The parts fill the GPU once, if they are long enough for
 // that.
-int64_t partLength(const ir::Graph& graph, ir::ScatterOp op, const SharedSums& block,
-                   const Hardware& hardware) {
+int64_t updatesInPart(const ir::Graph& graph, ir::ScatterOp op, const SharedSums& block,
+                      const Hardware& hardware) {
   const Expr& count = ir::shapeOf(op.getUpdates()).back();
   const int64_t atOnce = hardware.multiprocessors * std::clamp(hardware.sharedBytes / block.bytes, 1, 4);
   const int64_t parts =
@@ -100,7 +100,7 @@ Value spreadSum(ir::Graph& graph, ir::ScatterOp op, Value positions, const Hardw
   const bool hasRows = passes::movesRows(positions, updates);
   const auto plus = [&](Value sums) { return cast(widened(x) + sums, x.dtype()); };
   if (const auto block = SharedSums::of(op, hardware); block && !(hasRows && count < 8 * places)) {
-    const int64_t length = partLength(graph, op, *block, hardware);
+    const int64_t length = updatesInPart(graph, op, *block, hardware);
     if (ir::provablyAtMost(updates.size(-1), length)) return {};
     return plus(passes::sumOfParts(graph(op.getPositions()), updates, x.size(-1), length));
   }
@@ -142,7 +142,8 @@ Value spreadScan(ir::Graph& graph, ir::ScanOp op, const Hardware& hardware) {
     return {};
   const Reduction kind = op.getReduction();
   const ir::Scalar nothing = identityOf(kind, widened(x).dtype());
-  const Value parts = moveAxis(passes::inParts(widened(x), axis, kPart, nothing), 0, axis);
+  const int64_t part = passes::partLength(x.size(axis), kPart);
+  const Value parts = moveAxis(passes::inParts(widened(x), axis, part, nothing), 0, axis);
   Shape ahead(x.rank());
   ahead.back() = 1;
   Shape behind(x.rank());
@@ -155,7 +156,7 @@ Value spreadScan(ir::Graph& graph, ir::ScanOp op, const Hardware& hardware) {
   const Value totals =
       cast(ir::apply(function, {unsqueeze(earlier, {-1}), scan(kind, parts, -1)}), x.dtype());
   Shape shape = x.shape();
-  shape.back() = parts.size(axis) * kPart;
+  shape.back() = parts.size(axis) * part;
   return slice(reshape(totals, shape), axis, 0, x.size(axis));
 }
 

@@ -35,7 +35,7 @@ from .accuracy import TOLERANCES
 from .engines import ONNX_PEERS
 from .gpu_workloads import SUITES
 from .model_files import EXPORTERS, cores
-from .operator_cases import CASES, SIZES
+from .operator_cases import SIZES
 from .workloads import MODELS
 
 
@@ -170,14 +170,13 @@ def make_parser() -> ArgumentParser:
         "--device", default="cpu", help="where the tensors are"
     )
 
-    each = add_command(operators, list(CASES))
+    each = add_command(operators, operators.MODELS)
     each.add_argument("--device", default="cpu", help="cpu or cuda")
-    each.add_argument("--peer", choices=["onnxruntime", "torch"], help="in place of the device's usual one")
     each.add_argument("--sizes", nargs="+", choices=SIZES, help="in place of the device's usual two")
     each.add_argument("--dynamic", action="store_true", help="leave the inputs' leading sizes open")
     each.add_argument("--threads", type=positive, default=cores(), help="for planish and ONNX Runtime")
     each.add_argument("--rounds", type=positive, default=3, help="turns that each engine takes")
-    each.add_argument("--profile", action="store_true", help="also list the kernels where planish is slower")
+    each.add_argument("--profile", action="store_true", help="list the kernels above each row that loses")
 
     choosing = add_command(selection, list(selection.MODELS))
     choosing.add_argument("--device", default="cuda", help="the one beside the CPU")

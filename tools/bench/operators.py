@@ -1,10 +1,11 @@
-"""Times every family of operators, small and large, beside ONNX Runtime on the CPU or PyTorch on CUDA."""
+"""Times every family of operators, feature and interface, small and large, beside ONNX Runtime or PyTorch."""
 
 import statistics
 import tempfile
 import time
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Iterable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,12 +17,13 @@ import planish
 
 from .accuracy import TOLERANCES, relative_error
 from .engines import onnxruntime_session, wall_seconds
+from .feature_cases import FEATURES, INTERFACES, Call, interface_seconds
 from .hardware import device_name
-from .operator_cases import CASES, SIZES, Case
+from .operator_cases import CASES, SIZES
 from .report import print_profile, print_row
 from .small_graphs import SmallGraph
 
-Call = Callable[[], Any]
+MODELS = [*CASES, *FEATURES, *INTERFACES]
 TURN_SECONDS = 0.01
 SAMPLE = 100_000
 
@@ -35,14 +37,24 @@ def _turn(call: Call, pause: float) -> float:
     return statistics.median(wall_seconds(call) for _ in range(count))
 
 
-def _torch_call(case: Case, graph: SmallGraph, device: str) -> Call:
+def _torch() -> Any:
     torch = import_module("torch")
     torch.set_grad_enabled(False)
     torch.backends.cudnn.allow_tf32 = False
-    operands = [torch.from_numpy(array).to(device) for array in graph.operands.values()]
-    wait, peer = getattr(torch, torch.device(device).type).synchronize, case.torch
-    assert peer
-    return lambda: (peer(torch, *operands), wait())[0]
+    return torch
+
+
+def _awaited(call: Call, device: str) -> Call:
+    wait = getattr(_torch(), device.partition(":")[0]).synchronize
+    return lambda: (call(), wait())[0]
+
+
+def _placed(array: Any, device: str) -> Any:
+    return array if device == "cpu" else planish.tensor(array, device)
+
+
+def _for_torch(arrays: Iterable[Any], device: str) -> list[Any]:
+    return [_torch().from_numpy(array).to(device) for array in arrays]
 
 
 def _difference(ours: Any, theirs: Any) -> float:
@@ -53,48 +65,68 @@ def _difference(ours: Any, theirs: Any) -> float:
     return relative_error([own], [expected])
 
 
-def measure(name: str, size: str, path: Path, options: Namespace) -> float:
-    """Prints a row, and returns the speed-up."""
-    graph = SmallGraph(CASES[name].nodes, SIZES[size], options.dynamic)
-    onnx.save(graph.model, path)
-    program, feeds = planish.compile(path, options.device, threads=options.threads), graph.feeds
-    if options.peer == "torch":
-        theirs = _torch_call(CASES[name], graph, options.device)
-    else:
-        session = onnxruntime_session(path, options.threads)
-        theirs = lambda: session.run(None, graph.feeds)[0]  # noqa: E731
-    if options.device != "cpu":
-        feeds = {key: planish.tensor(array, options.device) for key, array in feeds.items()}
-    (result,) = program.run(feeds).values()
-    if (error := _difference(result, theirs())) > TOLERANCES["f32"]:
+def _contest(ours: Call, theirs: Call, options: Namespace) -> tuple[float, float]:
+    if (error := _difference(ours(), theirs())) > TOLERANCES["f32"]:
         raise ArithmeticError(f"it differs from its peer by {error:.1e}")
     # Each engine's threads spin for a while after its turn.
     pause = 0.05 if options.device == "cpu" and options.threads > 1 else 0
     turns: list[list[float]] = []
     while len(turns) < options.rounds and not (turns and max(turns[0]) > 10 * TURN_SECONDS):
-        turns.append([_turn(call, pause) for call in (lambda: program.run(feeds), theirs)])
-    own, peer = (min(turn[side] for turn in turns) for side in (0, 1))
-    print_row(name, [size, f"{own * 1e6:.1f}", f"{peer * 1e6:.1f}", f"{peer / own:.2f}x"])
+        turns.append([_turn(call, pause) for call in (ours, theirs)])
+    return min(turn[0] for turn in turns), min(turn[1] for turn in turns)
+
+
+def _feature_seconds(name: str, sizes: dict[str, int], options: Namespace) -> tuple[float, float]:
+    (feature, operands), device = FEATURES[name], options.device
+    arrays = [operand.elements(sizes, seed) for seed, operand in enumerate(operands)]
+    ours, theirs = feature(_torch(), device, [_placed(x, device) for x in arrays], _for_torch(arrays, device))
+    return _contest(ours, _awaited(theirs, device), options)
+
+
+def _operator_seconds(
+    name: str, sizes: dict[str, int], path: Path, options: Namespace
+) -> tuple[float, float]:
+    case, device = CASES[name], options.device
+    graph = SmallGraph(case.nodes, sizes, options.dynamic)
+    onnx.save(graph.model, path)
+    program = planish.compile(path, device, threads=options.threads)
+    feeds = {key: _placed(array, device) for key, array in graph.feeds.items()}
+    if device != "cpu" and case.torch:
+        theirs = _awaited(partial(case.torch, _torch(), *_for_torch(graph.operands.values(), device)), device)
+    else:
+        session = onnxruntime_session(path, options.threads)
+        theirs = lambda: session.run(None, feeds)[0]  # noqa: E731
+    own, peer = _contest(lambda: program.run(feeds)["y"], theirs, options)
     if options.profile and peer < own:
         print_profile(program.profile(feeds, 1))
-    return peer / own
+    return own, peer
+
+
+def _seconds(name: str, size: str, folder: str, options: Namespace) -> tuple[float, float]:
+    sizes, path = SIZES[size], Path(folder, f"{name}-{size}.onnx")
+    if name in FEATURES:
+        return _feature_seconds(name, sizes, options)
+    return (
+        _operator_seconds(name, sizes, path, options)
+        if name in CASES
+        else interface_seconds(name, sizes, path)
+    )
 
 
 def main(options: Namespace) -> bool:
     on_cpu = options.device == "cpu"
-    options.peer = options.peer or ("onnxruntime" if on_cpu else "torch")
-    print(f"Microseconds for a call from Python, on {device_name(options.device)}.")
-    print_row("operator", ["size", "planish", options.peer, "speed-up"])
+    print(f"Microseconds for a call, on {device_name(options.device)}.")
+    print_row("case", ["size", "planish", "peer", "speed-up"])
     ratios, agrees = {}, True
     with tempfile.TemporaryDirectory() as folder:
         for name in options.models:
-            if options.peer == "torch" and not CASES[name].torch:
+            if not on_cpu and (name in INTERFACES or (name in CASES and not CASES[name].torch)):
                 continue
             for size in options.sizes or ["small", "large" if on_cpu else "huge"]:
                 try:
-                    ratios[f"{name} ({size})"] = measure(
-                        name, size, Path(folder, f"{name}.{size}.onnx"), options
-                    )
+                    own, peer = _seconds(name, size, folder, options)
+                    ratios[f"{name} ({size})"] = peer / own
+                    print_row(name, [size, f"{own * 1e6:.1f}", f"{peer * 1e6:.1f}", f"{peer / own:.2f}x"])
                 except Exception as error:  # One broken case must not cost the other measurements.
                     print(f"{name:16}{size:>14}  FAILED: {error}", flush=True)
                     agrees = False

@@ -66,13 +66,20 @@ class Tiny:
         export(model, feeds, ["y"], path, dynamo=False, dynamic_axes={name: {0: "batch"} for name in "xy"})
 
 
-def main(options: Namespace) -> bool:
+def seconds_of_calls(model: Path, inputs: int, outputs: int) -> dict[str, float]:
+    """Through planish's `c` and `cpp` interfaces, and `onnxruntime`'s for C."""
     library = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*"))
+    artifact = model.with_suffix(".pln")
+    planish.compile_to_file(model, artifact)
+    command = ["planish-tiny-calls", artifact, model, library, inputs, outputs]
+    seconds = map(float, subprocess.check_output(list(map(str, command))).split())
+    return dict(zip(["c", "cpp", "onnxruntime"], seconds, strict=True))
+
+
+def main(options: Namespace) -> bool:
     print(f"{device_name('cpu')}, one thread. The median time of a run.")
     for file, path in provide(map(Tiny, options.models), options.folder).items():
-        artifact = path.with_suffix(".pln")
-        planish.compile_to_file(path, artifact)
-        command = ["planish-tiny-calls", artifact, path, library, *MODELS[file.model]]
-        ours, theirs = map(float, subprocess.check_output(list(map(str, command))).split())
-        print_score(Score(file.model, {"planish": ours, "onnxruntime": theirs}, "µs"), options.scores)
+        seconds = seconds_of_calls(path, *MODELS[file.model])
+        times = {"planish": seconds["c"], "onnxruntime": seconds["onnxruntime"]}
+        print_score(Score(file.model, times, "µs"), options.scores)
     return True

@@ -1,7 +1,8 @@
-// Prints the seconds of a warm run through planish's C API and through ONNX Runtime's, each on the caller's
-// thread and into memory that it was given. The model takes float32 `x` [1, INPUTS] and gives `y` [1,
-// OUTPUTS].
+// Prints the seconds of a warm run through planish's C and C++ APIs and through ONNX Runtime's, each on the
+// caller's thread and into memory that it was given. The model takes float32 `x` [1, INPUTS] and gives `y`
+// [1, OUTPUTS].
 #include <dlfcn.h>
+#include <planish/planish.h>
 #include <planish/runtime.h>
 
 #include <algorithm>
@@ -85,6 +86,10 @@ planish_tensor tensorOf(Row& row) {
   return {.dtype = PLANISH_FLOAT32, .rank = 2, .shape = row.shape.data(), .data = row.values.data()};
 }
 
+planish::TensorView viewOf(Row& row) {
+  return {.dtype = planish::DType::f32, .shape = row.shape, .data = row.values.data()};
+}
+
 template <class Run>
 double secondsOfOne(const Run& run) {
   constexpr int kCalls = 1000;
@@ -108,12 +113,16 @@ int main(int argc, char** argv) try {
   check(planish_context_set_threads(context, 1));
   const planish_tensor input = tensorOf(x);
   const planish_tensor output = tensorOf(ours);
+  planish::Context fromCpp(planish::load(argv[1]), 1);
+  const std::array inputs{viewOf(x)};
+  const std::array outputs{viewOf(ours)};
   OnnxRuntime peer(argv[3], argv[2], x, theirs);
 
-  std::array<std::array<double, 21>, 2> samples{};
+  std::array<std::array<double, 21>, 3> samples{};
   for (size_t turn = 0; turn < samples[0].size(); ++turn) {
     samples[0][turn] = secondsOfOne([&] { check(planish_context_run(context, &input, 1, &output, 1)); });
-    samples[1][turn] = secondsOfOne([&] { peer.run(); });
+    samples[1][turn] = secondsOfOne([&] { fromCpp.run(inputs, outputs); });
+    samples[2][turn] = secondsOfOne([&] { peer.run(); });
   }
   if (!std::ranges::equal(ours.values, theirs.values,
                           [](float a, float b) { return std::abs(a - b) < 1e-4F; }))

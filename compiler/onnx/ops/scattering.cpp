@@ -159,11 +159,12 @@ Value positionsOfTrue(Value mask) {
   Graph& graph = mask.graph();
   mask = flat(cast(mask, DType::boolean));
   const Expr& size = mask.size(0);
-  const Value ones = cast(mask, DType::i64);
-  // The others all go to one spare place.
-  const Value places = where(mask, scan(Reduction::sum, ones, 0) - 1, scalarOf(graph, size));
-  const Value packed = scatter(full(graph, {size + 1}, DType::i64, 0), 0, places, countTo(graph, size));
-  return slice(packed, 0, 0, readSizes(reduce(Reduction::sum, ones, {0}))[0]);
+  const DType counter = provablyAtMost(size, INT32_MAX) ? DType::i32 : DType::i64;
+  const Value before = pad(scan(Reduction::sum, cast(mask, counter), 0), {1}, {0});
+  // The others add nothing to the next one's place.
+  const Value packed = scatter(full(graph, {size}, counter, 0), 0, slice(before, 0, 0, size),
+                               cast(where(mask, countTo(graph, size), 0), counter), Reduction::sum);
+  return cast(slice(packed, 0, 0, readSizes(cast(slice(before, 0, size, 1), DType::i64))[0]), DType::i64);
 }
 
 Value coordinatesOfTrue(Value mask) {
