@@ -85,8 +85,8 @@ def in_float32(node, inputs):
 class Evaluation:
     """With a generator of random numbers, it makes rounding errors of its own."""
 
-    def __init__(self, dtypes, values, rng=None, splits=False):
-        self.dtypes, self.values, self.rng, self.splits = dtypes, values, rng, splits
+    def __init__(self, dtypes, values, rng=None, splits=False, exact=None):
+        self.dtypes, self.values, self.rng, self.splits, self.exact = dtypes, values, rng, splits, exact or {}
         # As in one fused kernel. Random errors alone seldom come as near to a pole as that may.
         self.widens_halves = rng and rng.random() < 0.2
 
@@ -126,6 +126,8 @@ class Evaluation:
         results = in_float32(node, inputs) if overflows else function_of(node.SerializeToString())(*inputs)
         if is_noisy and self.rng.random() < 0.25:
             results = map(cancelled, results, function_of(node.SerializeToString())(*given))
+        if node.op_type == "Equal" and is_float(self.dtypes[node.input[0]]):
+            results = [results[0] | self.have_crossed(*node.input)]
         for name, y in zip(node.output, map(widened, results), strict=False):
             dtype = self.dtypes[name]
             if isinstance(y, list):
@@ -136,6 +138,15 @@ class Evaluation:
                 yield self.with_any_zero(y)
             else:
                 yield y if self.rng and is_float(dtype) else widened(y.astype(dtype))
+
+    def have_crossed(self, *names):
+        """Two values that rounding can carry past each other may also be equal."""
+        if any(name not in self.exact or self.exact[name].shape != self.values[name].shape for name in names):
+            return False
+        (a, b), (exact_a, exact_b) = (
+            [values[name] for name in names] for values in (self.values, self.exact)
+        )
+        return (a - b) * (exact_a - exact_b) < 0
 
     def is_huge(self, x, name):
         is_narrow = name and self.dtypes[name].name in ("float32", "bfloat16")
@@ -180,9 +191,9 @@ class Evaluation:
         return widened(np.asarray(noisy).astype(kept))
 
 
-def evaluate(case, feeds, rng=None, splits=False):
+def evaluate(case, feeds, rng=None, splits=False, exact=None):
     values = {name: widened(x) for name, x in (case.constants | feeds).items()}
-    return Evaluation(case.dtypes, values, rng, splits).run(case.nodes)
+    return Evaluation(case.dtypes, values, rng, splits, exact).run(case.nodes)
 
 
 def differs(a, b):
@@ -202,7 +213,7 @@ def mismatch(case, feeds, outputs, splits=False):
         wrong = {name: places for name, places in wrong.items() if places.any()}
         if not wrong:
             return None
-        noisy = evaluate(case, feeds, rng, splits)
+        noisy = evaluate(case, feeds, rng, splits, expected)
         for name in wrong:
             y, exact, other = actual[name], expected[name], noisy[name]
             excused = differs(other, exact)
