@@ -18,7 +18,7 @@ from graphs.subject import Subject
 
 def work(options, seeds, deadline):
     done = failed = 0
-    with Subject(options.device, min(300, options.seconds / 2), targets=options.target, threads=2) as subject:
+    with Subject(options.device, targets=options.target, threads=2) as subject:
         for seed in seeds:
             if time.time() > deadline:
                 break

@@ -21,7 +21,7 @@ def serve(connection, device, options):
 
 
 class Subject:
-    def __init__(self, device, patience=300, **options):
+    def __init__(self, device, patience=120, **options):
         self.device, self.options, self.patience, self.process = device, options, patience, None
 
     def __enter__(self):
