@@ -99,8 +99,8 @@ Expr Expr::symbol(int id) {
 }
 
 Expr Expr::index(int id, const Expr& extent) {
-  const int64_t last = extent.bounds().high - 1;
-  if (last <= 0) return 0;
+  const int64_t last = std::max<int64_t>(extent.bounds().high, 1) - 1;
+  if (last == 0) return 0;
   return Expr(std::make_shared<const Atom>(Atom{Atom::Kind::index, id, {extent}, {0, last}}));
 }
 
@@ -111,9 +111,11 @@ const Atom* Expr::asAtom() const {
 }
 
 int64_t Expr::knownDivisor() const {
-  int64_t divisor = constant_;
-  for (const Term& term : terms()) divisor = std::gcd(divisor, term.coefficient);
-  return std::abs(divisor);
+  // The lowest number has no negation, but its half has the same divisors.
+  const auto magnitude = [](int64_t number) { return std::abs(number == INT64_MIN ? number / 2 : number); };
+  int64_t divisor = magnitude(constant_);
+  for (const Term& term : terms()) divisor = std::gcd(divisor, magnitude(term.coefficient));
+  return divisor;
 }
 
 bool Expr::contains(const std::function<bool(const Atom&)>& matches) const {

@@ -72,7 +72,7 @@ Expr wholeQuotient(const Expr& a, const Expr& divisor) {
   const Term& leading = divisor.terms()[0];
   for (const Term& term : a.terms()) {
     auto rest = withoutFactors(term, leading);
-    if (!rest || term.coefficient % leading.coefficient != 0) continue;
+    if (!rest || term.coefficient == kLowest || term.coefficient % leading.coefficient != 0) continue;
     const Expr part = monomial(term.coefficient / leading.coefficient, std::move(*rest));
     return part + wholeQuotient(a - part * divisor, divisor);
   }
@@ -83,7 +83,7 @@ Expr wholeQuotient(const Expr& a, const Expr& divisor) {
 // division.
 std::optional<Expr> dropLowDigits(const Expr& a, int64_t divisor) {
   std::vector<int64_t> candidates;
-  for (const Term& term : a.terms()) candidates.push_back(std::gcd(term.coefficient, divisor));
+  for (const Term& term : a.terms()) candidates.push_back(std::gcd(term.coefficient % divisor, divisor));
   std::ranges::sort(candidates, std::greater());
   for (const int64_t g : candidates) {
     if (g == 1) break;

@@ -12,8 +12,11 @@ std::optional<Expr> knownElement(Value x, const Coordinates& at) {
   Access access = traceViews(x.mlir(), at);
   if (!llvm::all_of(access.coordinates, std::mem_fn(&Expr::isConstant))) return std::nullopt;
   const Value root = graph(access.root);
-  if (const auto elements = isSmall(root.shape()) ? knownElements(root) : std::nullopt)
-    return (*elements)[linearize(access.coordinates, root.shape()).constantTerm()];
+  if (const auto elements = isSmall(root.shape()) ? knownElements(root) : std::nullopt) {
+    // A view may be out of range where a size check will fail.
+    const auto position = static_cast<size_t>(linearize(access.coordinates, root.shape()).constantTerm());
+    return position < elements->size() ? std::optional((*elements)[position]) : std::nullopt;
+  }
   auto concat = root.definedBy<ConcatOp>();
   if (!concat) return std::nullopt;
   Expr& position = access.coordinates[concat.getAxis()];

@@ -50,7 +50,7 @@ bool SizeFacts::equate(const Expr& a, const Expr& b, const std::string& message,
   std::optional<Equality> best;
   const auto weight = [](const Expr& e) { return e.str().size(); };
   for (const Term& term : difference.terms()) {
-    if (term.factors.size() != 1 || std::abs(term.coefficient) != 1) continue;
+    if (term.factors.size() != 1 || (term.coefficient != 1 && term.coefficient != -1)) continue;
     const Expr atom(term.factors[0]);
     const Expr value = atom - difference * term.coefficient;
     const bool isSymbol = term.factors[0]->kind == Atom::Kind::symbol;

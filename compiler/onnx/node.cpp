@@ -16,6 +16,15 @@ Value vectorOf(Graph& graph, DType dtype, const std::vector<Number>& numbers) {
   return constant(graph, dtype, {std::ssize(numbers)}, ConstantData::owning({bytes.begin(), bytes.end()}));
 }
 
+// Any other attribute counts something, and arithmetic on it must not overflow.
+int64_t checked(const Node& node, std::string_view name, int64_t number) {
+  const bool takesAny = llvm::is_contained<std::string_view>(
+      {"end", "ends", "ignore_index", "seed", "start", "starts", "value_int", "value_ints"}, name);
+  if (!takesAny && (number > kMaxSize || number < -kMaxSize))
+    node.fail("attribute '", name, "' cannot hold ", number);
+  return number;
+}
+
 }  // namespace
 
 const std::string& Node::type() const { return source_.proto.op_type(); }
@@ -98,7 +107,14 @@ Value Node::integerInput(size_t position) const {
   return x;
 }
 
-Shape Node::sizesInput(size_t position) const { return readSizes(integerInput(position)); }
+std::vector<Expr> Node::plausible(std::vector<Expr> sizes) const {
+  for (const Expr& size : sizes)
+    if (size.constantTerm() > kMaxSize || size.constantTerm() < -kMaxSize)
+      fail("the size ", graph_.describe(size), " is too large");
+  return sizes;
+}
+
+Shape Node::sizesInput(size_t position) const { return plausible(readSizes(integerInput(position))); }
 
 std::vector<Expr> Node::offsetsInput(size_t position) const { return readNumbers(integerInput(position)); }
 
@@ -148,7 +164,7 @@ const AttributeProto& Node::attribute(std::string_view name, int type) const {
 }
 
 int64_t Node::integer(std::string_view name, std::optional<int64_t> fallback) const {
-  return fallback && !has(name) ? *fallback : attribute(name, AttributeProto::INT).i();
+  return fallback && !has(name) ? *fallback : checked(*this, name, attribute(name, AttributeProto::INT).i());
 }
 
 bool Node::flag(std::string_view name, bool fallback) const {
@@ -184,6 +200,7 @@ std::string_view Node::choice(std::string_view name, std::initializer_list<std::
 Integers Node::integers(std::string_view name, const std::optional<Integers>& fallback) const {
   if (fallback && !has(name)) return *fallback;
   const auto& listed = attribute(name, AttributeProto::INTS).ints();
+  for (const int64_t number : listed) checked(*this, name, number);
   return {listed.begin(), listed.end()};
 }
 

@@ -85,6 +85,8 @@ class Node {
   Shape sizesInput(size_t position) const;
   Expr sizeInput(size_t position) const;
   std::vector<Expr> offsetsInput(size_t position) const;
+  // Offsets may be as large as their type allows. Fails if one is beyond any tensor's size.
+  std::vector<Expr> plausible(std::vector<Expr> sizes) const;
   // These fail unless the input is a constant.
   std::vector<Scalar> numbersInput(size_t position) const;
   Scalar numberInput(size_t position) const;

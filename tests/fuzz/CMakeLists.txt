@@ -28,6 +28,7 @@ planish_sanitized(tool USES planish_runtime_core ${PLANISH_MINIZIP} z
                   READERS tools/planish/npy.cpp tools/planish/inputs.cpp runtime/device.cpp runtime/tensor.cpp)
 
 planish_fuzzer(onnx importer)
+target_sources(planish-fuzz-onnx PRIVATE onnx_mutator.cpp)
 planish_fuzzer(einsum importer)
 planish_fuzzer(pln artifact)
 planish_fuzzer(arguments tool)

@@ -126,6 +126,10 @@ WRONG_NODES = {
     "element type string": lambda op, x: op.Cast(x, to=TensorProto.STRING),
     "a size cannot be negative": lambda op, x: op.ConstantOfShape([-2]),
     "is too large": lambda op, x: op.Expand(x, [2**40, 2**40, 1, 1]),
+    f"the size {-(2**63)} is too large": lambda op, x: op.Reshape(x, [-(2**63), 3]),
+    f"the size {2**63 - 1} is too large": lambda op, x: op.Pad(x, [0, 0, 0, 2**63 - 1], mode="reflect"),
+    "attribute 'axis' cannot hold": lambda op, x: op.Flatten(x, axis=-(2**63)),
+    "one count of iterations, not 0": lambda op, x: op.Loop(np.zeros(0, "int64"), None, x),
 }
 
 

@@ -116,8 +116,9 @@ Results unrolled(const Node& node, int64_t most, Bindings carried) {
 
 Results importLoop(const Node& node) {
   constexpr int64_t kMostUnrolled = 64;
-  const Expr trips = node.optionalInput(0) ? node.offsetsInput(0).at(0) : kMaxSize;
-  const Expr most = min(max(trips, 0), kMaxSize) * (node.optionalInput(1) ? node.sizeInput(1) : 1);
+  const Shape trips = node.optionalInput(0) ? node.offsetsInput(0) : Shape{kMaxSize};
+  if (trips.size() != 1) node.fail("it needs one count of iterations, not ", trips.size());
+  const Expr most = min(max(trips[0], 0), kMaxSize) * (node.optionalInput(1) ? node.sizeInput(1) : 1);
   Bindings initial;
   for (size_t position = 2; position < node.inputCount(); ++position)
     initial.push_back(node.binding(position));

@@ -39,7 +39,7 @@ Results importSplit(const Node& node) {
   const Value x = node.input(0);
   const int64_t axis = node.integer("axis", 0);
   const int64_t count = node.outputCount();
-  Shape lengths = node.sizes("split", 1).value_or(Shape());
+  Shape lengths = node.plausible(node.sizes("split", 1).value_or(Shape()));
   if (lengths.empty()) {
     // Only since `num_outputs` may the last part be shorter.
     const Expr length =
@@ -77,15 +77,14 @@ Value extended(Value x, int axis, const Expr& before, const Expr& after, std::st
 
 Results importPad(const Node& node) {
   Value x = node.input(0);
-  const auto amounts = node.sizes("pads", 1);
+  const Shape amounts = node.plausible(node.sizes("pads", 1).value_or(Shape()));
   const Integers axes = node.axes(3).value_or(countUp(0, x.rank()));
-  if (!amounts || amounts->size() != 2 * axes.size())
-    node.fail("it needs two pads for each of ", axes.size(), " axes");
+  if (amounts.size() != 2 * axes.size()) node.fail("it needs two pads for each of ", axes.size(), " axes");
   Shape before(x.rank());
   Shape after(x.rank());
   for (const auto [i, axis] : llvm::enumerate(axes)) {
-    before[x.axis(axis)] = (*amounts)[i];
-    after[x.axis(axis)] = (*amounts)[axes.size() + i];
+    before[x.axis(axis)] = amounts[i];
+    after[x.axis(axis)] = amounts[axes.size() + i];
   }
   const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   if (mode != "constant") {

@@ -12,7 +12,8 @@ Expr lengthOf(const Node& node) {
 
 // The position in input `input`, which may count from the end. Without that input it is `last`.
 Expr positionIn(const Node& node, size_t input, const Expr& last) {
-  const std::vector<Expr> given = node.optionalInput(input) ? node.offsetsInput(input) : std::vector{last};
+  const std::vector<Expr> given =
+      node.optionalInput(input) ? node.plausible(node.offsetsInput(input)) : std::vector{last};
   if (given.size() != 1) node.fail("it needs one position, not ", given.size());
   const Expr fromFront = given[0] + isAtMost(given[0], -1) * lengthOf(node);
   node.graph().requireAtMost(0, fromFront, "the position is out of range");

@@ -102,7 +102,7 @@ Results importEyeLike(const Node& node) {
 // Any of these sizes may turn out to be 0 or -1.
 Shape resolvedAtRunTime(const Node& node, Value x) {
   Graph& graph = node.graph();
-  Shape shape = node.offsetsInput(1);
+  Shape shape = node.plausible(node.offsetsInput(1));
   Shape isRest;
   for (const auto [axis, size] : llvm::enumerate(shape)) {
     graph.requireAtMost(-1, size, "a size cannot be below -1");
