@@ -37,8 +37,9 @@ void gatherWholePixels(ir::Graph& graph) {
   for (ir::GatherOp gather : graph.body().getOps<ir::GatherOp>()) {
     const std::optional<int> axis = channelAxisOf(graph, gather);
     const ir::Value source = graph(gather.getSource());
+    // A few pixels are not worth a copy of all.
     if (!axis || isConstant.isStatic(source.mlir()) ||
-        4 * expected(graph, ir::typeOf(gather).elements()) < expected(graph, product(source.shape())))
+        provablyAtMost(4 * ir::typeOf(gather).elements(), product(source.shape())))
       continue;
     const auto& coordinates = gather.getCoordinates();
     const auto channels = std::ranges::find(coordinates, ir::Expr::index(*axis));

@@ -34,7 +34,7 @@ bool isRepeatable(const Fusion& fusion) {
 }
 
 std::optional<Squares> Squares::find(const Fusion& fusion, const Shape& loops, Placing place, int side) {
-  const auto fits = [&](const Expr& size) { return size.asConstant() >= side; };
+  const auto fits = [&](const Expr& size) { return !provablyAtMost(size, side - 1); };
   if (side < 2 || loops.empty() || !fits(loops.back()) || !isRepeatable(fusion) ||
       llvm::any_of(fusion.body(), llvm::IsaPred<ir::GatherOp, ir::ConcatOp, ir::PadOp>))
     return std::nullopt;

@@ -14,6 +14,7 @@ class Squares {
   // From the loops' counters to the result's coordinates. The result lies along the last loop.
   using Placing = std::function<Coordinates(std::span<const Expr>)>;
 
+  // A dynamic size may turn out shorter than `side`.
   static std::optional<Squares> find(const Fusion& fusion, const Shape& loops, Placing place, int side);
 
   // The loop that the inputs lie along.

@@ -11,8 +11,13 @@ namespace {
 
 bool canRepeat(Task& task) { return codegen::isRepeatable(task.fusion()) && !task.hasLongChains(); }
 
-Expr startOfVector(Task& task, const Expr& number, int lanes, int64_t extent) {
-  return task.let(min(number * lanes, extent - lanes), extent - lanes + 1);
+Expr startOfVector(Task& task, const Expr& number, int lanes, const Expr& extent) {
+  return task.let(min(number * lanes, extent - lanes), max(extent - lanes + 1, 1));
+}
+
+void mapVector(Task& task, const Coordinates& at, const Lanes& lanes) {
+  Elements elements(task, lanes);
+  elements.write(at, elements.read(task.fusion().mapped(), at));
 }
 
 // Whether reading takes the same way through pads and concatenations for every `index`, and moves by a
@@ -91,9 +96,7 @@ bool emitInPieces(Task& task, const Sweep& sweep, int lanes) {
       const Lanes some = task.makeLanes(lanesWithin(piece.length, lanes));
       const auto mapFrom = [&](const Expr& first) {
         counters.back() = piece.start + first + some.index;
-        Elements elements(task, some);
-        const Coordinates at = sweep.coordinates(counters);
-        elements.write(at, elements.read(task.fusion().mapped(), at));
+        mapVector(task, sweep.coordinates(counters), some);
       };
       const int64_t whole = piece.length / some.count;
       task.forEach(floorDiv(share * whole, shares), floorDiv((share + 1) * whole, shares), whole,
@@ -113,19 +116,31 @@ bool emitInSquares(Task& task, const Sweep& sweep, int lanes) {
   const size_t across = found->across();
   const size_t last = sweep.shape.size() - 1;
   // Two squares take whole cache lines of the inputs, and a row of squares whole lines of the result.
-  const int64_t height = sweep.shape[across].constantTerm();
-  const int64_t width = sweep.shape[last].constantTerm();
-  const int band = height >= int64_t{2} * side ? 2 * side : side;
+  const Expr& height = sweep.shape[across];
+  const Expr& width = sweep.shape[last];
+  const int band = provablyAtMost(height, 2 * side - 1) ? side : 2 * side;
   Shape squares = sweep.shape;
-  squares[across] = ceilDiv(Expr(height), band);
-  squares[last] = ceilDiv(Expr(width), side);
-  task.forEachOfShare(squares, kElementsPerTask / band / side, [&](Coordinates corner) {
+  squares[across] = ceilDiv(height, band);
+  squares[last] = ceilDiv(width, side);
+  const auto turn = [&](Coordinates corner) {
     const Expr top = startOfVector(task, corner[across], band, height);
     corner[last] = startOfVector(task, corner[last], side, width);
     task.forEach(band / side, [&](const Expr& square) {
       corner[across] = top + square * side;
       found->emit(task, corner);
     });
+  };
+  const auto gather = [&](Coordinates at) {
+    const Expr top = at[across] * band;
+    const Lanes some = task.firstLanes(side, width - at[last] * side);
+    at[last] = at[last] * side + some.index;
+    task.forEach(top, min(top + band, height), height, [&](const Expr& row) {
+      at[across] = row;
+      mapVector(task, sweep.coordinates(at), some);
+    });
+  };
+  task.forEachOfShare(squares, kElementsPerTask / band / side, [&](const Coordinates& square) {
+    task.when(min(height - band, width - side), [&] { turn(square); }, [&] { gather(square); });
   });
   return true;
 }

@@ -205,6 +205,11 @@ def test_transposes_with_ragged_edges(device, dtype):
     )
 
 
+def test_a_transpose_of_any_size(device):
+    sizes = each(n=[1, 15, 16, 40, 33, 0], m=[9, 30, 8, 7, 21, 9])
+    device.check(lambda op, x: op.Transpose(x), Input("n", "m"), sizes=sizes)
+
+
 def test_a_large_transpose(device):
     def build(op, x, y):
         return op.Add(op.Transpose(x, perm=[0, 2, 1]), y)

@@ -46,6 +46,27 @@ TEST(Jit, TransformsNest) {
   EXPECT_THAT(f(floats({2}, {1, 2}), floats({2}, {1, 10})).elements<float>(), ElementsAre(6, 120));
 }
 
+TEST(Jit, SparseProductsAndHistograms) {
+  const auto f = uncached([](const Array& x) {
+    const Array places = arange(0, 3);
+    const Array sums = histogram(expandDims(places % 2, {1}), x, x * x, {}, 2);
+    return Arrays{matmul(SparseMatrix{places % 2, places, x, 2, 3}, x), sums};
+  });
+  const std::vector<Tensor> results = f(floats({3}, {1, 2, 3}));
+  EXPECT_THAT(results[0].elements<float>(), ElementsAre(10, 4));
+  EXPECT_THAT(results[1].elements<double>(), ElementsAre(4, 10, 2, 2, 4, 1));
+}
+
+TEST(Trainer, TakesSteps) {
+  Trainer trainer({{"w", floats({2}, {1, 2})}}, {}, {.kind = Optimizer::Kind::sgd, .learningRate = 0.5},
+                  {.compile = {.cache = {.enabled = false}}});
+  const auto loss = [](const Arrays& w, const Arrays&, const Arrays& x) { return Arrays{sum(w[0] * x[0])}; };
+  const Tensor x = floats({2}, {2, 4});
+  EXPECT_EQ(trainer.step(loss, std::array{JitArgument{x.view()}}), 10);
+  EXPECT_EQ(trainer.step(loss, std::array{JitArgument{x.view()}}), 0);
+  EXPECT_THAT(trainer.state()[0].second.elements<float>(), ElementsAre(-1, -2));
+}
+
 TEST(Jit, BranchesAndLoops) {
   const auto collatzSteps = uncached([](const Array& start) {
     const auto step = [](const Arrays& x) {

@@ -131,6 +131,15 @@ def test_a_histogram_keeps_small_sums_beside_large_ones(device, features):
     )
 
 
+def test_auto_keeps_a_small_histogram_on_the_cpu(device):
+    if device == "cpu":
+        pytest.skip("there is nothing to choose")
+    arrays = np.zeros((100, 5), np.uint8), random(100), random(100)
+    program = pl.jit(pl.histogram, "auto", order=[device, "cpu"]).program(*arrays)
+    program.run({spec.name: array for spec, array in zip(program.inputs, arrays, strict=True)})
+    assert [record.device for record in program.selection().devices if record.runs] == ["cpu"]
+
+
 @pytest.mark.parametrize(("l2", "least"), [(0.0, 1), (30.0, 1), (1.0, 200)])
 def test_the_best_split_is_scikit_learns(l2, least):
     bins = np.random.default_rng(1).integers(0, 20, (500, 6)).astype(np.uint8)
