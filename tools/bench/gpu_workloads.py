@@ -57,7 +57,8 @@ SUITES = {
         *(Case("bert", *size) for size in [(2, 37), (17, 37), (8, 384), (2, 512), (17, 512)]),
         *(Case(*size) for size in [("vit", 2), ("vit", 17), ("resnet50", 8)]),
     ],
-    "untuned": cases(["convnext_tiny", "efficientnet_b0", "swin_t"], [8], []),
+    "others": cases(["convnext_tiny", "efficientnet_b0", "resnext50_32x4d"], [8], []),
+    "untuned": cases(["swin_t", "googlenet", "shufflenet_v2_x1_0", "densenet121"], [8], []),
     "tokens": [
         Case(model, 1, 1, cached=cached)
         for cached in (256, 4096)
