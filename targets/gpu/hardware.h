@@ -17,6 +17,7 @@ struct Hardware {
   // In a block that reduces.
   int mostThreads = 512;
   int largestBlock = 1024;
+  bool hasGlobalAtomics = true;
   // Blocks that can write to each other's shared memory.
   int maxCluster = 1;
   // Whether a kernel can start while the one before it still runs.

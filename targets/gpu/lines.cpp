@@ -87,7 +87,7 @@ std::vector<Plan> planLines(const Fusion& fusion, const Hardware& hardware) {
   if (mlir::isa<ir::ScanOp>(fusion.hero())) return {planScan(fusion, hardware)};
   if (mlir::isa<ir::SortOp>(fusion.hero())) return planSort(fusion, hardware);
   auto scatter = mlir::cast<ir::ScatterOp>(fusion.hero());
-  if (isAtomic(scatter)) return planAtomicScatter(fusion, scatter);
+  if (hardware.hasGlobalAtomics && isAtomic(scatter)) return planAtomicScatter(fusion, scatter);
   const auto sums = SharedSums::of(scatter, hardware);
   if (sums && ir::shapeOf(scatter.getUpdates()).back().bounds().high <= SharedSums::kMostUpdates)
     return {sums->plan(scatter, hardware)};

@@ -114,6 +114,7 @@ Value spreadScatter(ir::Graph& graph, ir::ScatterOp op, const Hardware& hardware
   constexpr int64_t kFewSteps = 16;
   const Value x = graph(op.getSource());
   const Value updates = graph(op.getUpdates());
+  if (!hardware.hasGlobalAtomics && !SharedSums::of(op, hardware)) return {};
   if (ir::sumsSegments(op) || isAtomic(op) || op.getReduction() == Reduction::product ||
       (ir::provablyAtMost(updates.size(-1), kFewSteps) &&
        ir::provablyAtMost(product(x.shape()), kFewSteps * 1024)))

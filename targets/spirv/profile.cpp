@@ -107,6 +107,8 @@ gpu::Hardware Profile::hardware() const {
   described.largestBlock = std::min<int>(
       described.largestBlock, llvm::bit_floor<unsigned>(feature::numberOf(features, feature::kThreads)));
   described.mostThreads = std::min(described.mostThreads, described.largestBlock);
+  // SPIRV-Cross cannot translate one at a buffer's address.
+  described.hasGlobalAtomics = device != DeviceKind::metal;
   return described;
 }
 

@@ -1,5 +1,7 @@
 #include "targets/spirv/spirv_kernel.h"
 
+#include <mlir/IR/Matchers.h>
+
 #include "runtime/kernel_abi.h"
 #include "targets/common/llvm_backend.h"
 #include "targets/common/math.h"
@@ -125,6 +127,8 @@ Val SpirvKernel::fusedMultiplyAdd(Val a, Val b, Val c) {
 
 // A device's own may be 2.5 units off, and then the floor of 6 / 3 could be 1.
 Val SpirvKernel::roundedQuotient(Val a, Val b) {
+  // lavapipe takes a division by a constant 0 to be undefined.
+  if (mlir::matchPattern(b.mlir(), mlir::m_PosZeroFloat())) return a * kInfinity;
   const Val rough = a / b;
   const Val isSmall = min(abs(rough), abs(a)) < kSmall;
   const Val up = select(isSmall, rough.like(kLift), 1);

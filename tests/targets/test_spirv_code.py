@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 from gpu_cases import CASES
 from test_cuda_code import PTXAS
@@ -144,3 +145,20 @@ def test_ptxas_accepts_the_code_for_nvidias_opencl(tmp_path, case):
         command = [PTXAS, "-O0", "-arch", "sm_90", file, "-o", tmp_path / "kernel.cubin"]
         result = subprocess.run(command, capture_output=True, text=True)
         assert (result.returncode, result.stdout + result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("target", ["metal", "vulkan:portable", "opencl:nvidia", "cuda:sm_80"])
+def test_scans_sorts_and_scatters_compile(tmp_path, target):
+    def lines(x, few, i):
+        return (
+            x.cumsum(),
+            planish.argsort(x),
+            x.at[i].set(x),
+            x.at[i].add(x),
+            few.at[i].add(x),
+            x.at[i].max(x),
+        )
+
+    arrays = {"x": np.zeros(40_000, np.float32), "few": np.zeros(9, np.float32), "i": np.zeros(40_000, int)}
+    shapes = {name: array.shape for name, array in arrays.items()}
+    planish.jit(lines).record(**arrays).save(tmp_path / "lines.pln", targets=target, shapes=shapes)
