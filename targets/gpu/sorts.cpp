@@ -11,7 +11,6 @@ namespace {
 constexpr int64_t kLongestChunk = 2048;
 // Short lines share a block.
 constexpr int64_t kFewestInBlock = 512;
-constexpr int kRunsInMerge = 8;
 constexpr int kMergingThreads = 128;
 
 // An element's rank and then its position, in one or two 64-bit words. No two of a line are equal.
@@ -47,7 +46,7 @@ class Sort {
                               .sharedBytes = static_cast<int>(inBlock_ * words_ * 8),
                               .workspaceBytes = 2 * 8 * words_ * ir::product(lines_) * pitch() *
                                                 ir::isAtMost(chunk_ + 1, length_)}};
-    for (int64_t span = chunk_, side = 0; span < longest_; span *= kRunsInMerge, side ^= 1) {
+    for (int64_t span = chunk_, side = 0; span < longest_; span *= runsInMerge(), side ^= 1) {
       stages.back().isContinued = true;
       stages.push_back({.description = toText("merge runs of ", span),
                         .blocks = ceilDiv(lines * stored(span), kMergingThreads),
@@ -65,6 +64,8 @@ class Sort {
   Expr stored(int64_t span) const {
     return floorDiv(length_, span) * kept(span) + min(mod(length_, span), count_);
   }
+  // More at once take fewer launches, but more searches.
+  int runsInMerge() const { return count_.asConstant() > chunk_ ? 4 : 8; }
   Expr pitch() const { return stored(chunk_); }
 
   Pointer runsOf(BlockKernel& kernel, int64_t side, const Expr& line) const {
@@ -136,11 +137,14 @@ class Sort {
     const auto orderPairs = [&](Val apart, Val each, const std::function<Vals(Val, Val)>& pair) {
       kernel.forRange(kernel.thread(), (kernel.i32(inBlock_) >> apart) << each, threads_, [&](Val number) {
         const Vals slots = pair((number >> each) << apart, number & (power(each) - 1));
-        const Entry first = load(entries, slots[0]);
-        const Entry second = load(entries, slots[1]);
-        kernel.ifThen(precedes(second, first), [&] {
-          store(entries, slots[0], second);
-          store(entries, slots[1], first);
+        // What is beyond the end never moves.
+        kernel.ifThen((slots[1] & (chunk_ - 1)) < word(min(length_, chunk_)), [&] {
+          const Entry first = load(entries, slots[0]);
+          const Entry second = load(entries, slots[1]);
+          kernel.ifThen(precedes(second, first), [&] {
+            store(entries, slots[0], second);
+            store(entries, slots[1], first);
+          });
         });
       });
       kernel.barrier();
@@ -179,7 +183,7 @@ class Sort {
       const Val run = divideUnsigned(index, inRun);
       const Pointer entries = runsOf(kernel, side, line);
       const Entry entry = load(entries, index);
-      const int others = static_cast<int>(std::min<int64_t>(kRunsInMerge, divideUp(longest_, span))) - 1;
+      const int others = static_cast<int>(std::min<int64_t>(runsInMerge(), divideUp(longest_, span))) - 1;
       const Val group = divideUnsigned(run, others + 1);
       const auto firstStep = std::bit_floor<uint64_t>(std::clamp<int64_t>(count_.bounds().high, 1, span));
       const auto search = [&](Val halvings, Vals counts) {
@@ -197,7 +201,7 @@ class Sort {
       for (const Val count :
            kernel.forRange(index.like(0), std::bit_width(firstStep), 1, Vals(others, index.like(0)), search))
         rank = rank + count;
-      const int64_t merged = std::min(span * kRunsInMerge, longest_);
+      const int64_t merged = std::min(span * runsInMerge(), longest_);
       kernel.ifThen(rank < kernel.value(count_),
                     [&] { deliver(kernel, merged, side ^ 1, line, group, rank, entry); });
     });

@@ -138,6 +138,13 @@ def test_sorts_of_long_lines(device, dtype, count):
         )
 
 
+@pytest.mark.parametrize("length", [1500, 5000, 20011])
+def test_sorts_of_a_fixed_length(device, length):
+    x = random(2, length).round(2)
+    positions = device.run(lambda op, x: op.TopK(x, np.array([length]), largest=0, outputs=2)[1], x)
+    np.testing.assert_array_equal(positions, np.argsort(x, kind="stable"))
+
+
 def scattered(function, x, positions, updates):
     x = x.copy()
     with np.errstate(all="ignore"):

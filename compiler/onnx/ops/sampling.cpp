@@ -306,6 +306,7 @@ Results importGridSample(const Node& node) {
   Shape shape(grid.shape().begin(), grid.shape().end() - 1);
   shape[1] = x.size(1);
   std::vector<std::vector<Tap>> taps;
+  taps.reserve(rank);
   for (int axis = 0; axis < rank; ++axis)
     taps.push_back(gridTaps(node, take(grid, scalarOf(node.graph(), rank - 1 - axis), -1), x.size(axis + 2)));
   const Shape counts(rank, std::ssize(taps[0]));
