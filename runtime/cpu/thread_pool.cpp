@@ -12,6 +12,8 @@ namespace {
 
 // Longer than a task, so that no thread sleeps during a run, yet short enough to share cores with other work.
 constexpr std::chrono::microseconds kSpinTime{400};
+// After this long, the thread that is awaited may well be queued on the same core.
+constexpr std::chrono::microseconds kTimeBeforeYields{50};
 constexpr int kSpinsBetweenClockReads = 64;
 
 void relax() {
@@ -27,14 +29,16 @@ void relax() {
 template <class Condition>
 uint32_t ThreadPool::Signal::waitUntil(const Condition& holds) {
   using Clock = std::chrono::steady_clock;
-  Clock::time_point deadline{};
+  Clock::time_point start{};
   for (bool first = true;; first = false) {
     for (int spin = 0; spin < kSpinsBetweenClockReads; ++spin) {
       if (const uint32_t seen = value.load(); holds(seen)) return seen;
       relax();
     }
-    if (first) deadline = Clock::now() + kSpinTime;
-    if (Clock::now() >= deadline) break;
+    const Clock::time_point now = Clock::now();
+    if (first) start = now;
+    if (now - start >= kSpinTime) break;
+    if (now - start >= kTimeBeforeYields) std::this_thread::yield();
   }
   ++sleepers;
   uint32_t seen = value.load();
