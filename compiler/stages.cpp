@@ -41,7 +41,7 @@ void Stages::run(const std::string& stage, std::span<const ir::Block> blocks,
   llvm::raw_string_ostream stream(text);
   for (const auto [number, block] : llvm::enumerate(blocks)) {
     stream << "// Block " << number << "\n";
-    block.graph->module().print(stream);
+    block.graph->module().print(stream, mlir::OpPrintingFlags().assumeVerified());
   }
   dump(toText(++dumpedGraphs_, "-", stage, ".mlir"), text);
 }

@@ -47,7 +47,7 @@ class JitCache::Impl {
   // The oldest match wins, so that a shape keeps its program and its bits.
   std::shared_ptr<const Entry> find(std::span<const JitArgument> arguments) const {
     const Device device = deviceFor(arguments);
-    const std::shared_ptr<const Variants> variants = variants_.load();
+    const std::shared_ptr<const Variants> variants = current();
     for (const auto& variant : *variants)
       if (variant->signature.matches(arguments, device) && variant->pattern.matches(arguments) &&
           (variant->conditions.empty() ||
@@ -63,7 +63,7 @@ class JitCache::Impl {
     loadOptions.device = deviceFor(arguments);
     const AxisSizes sizes = axisSizesOf(arguments);
 
-    Variants variants = *variants_.load();
+    Variants variants = *current();
     std::optional<Recording> recording;
     SizePattern pattern = SizePattern().widened(sizes);
     std::vector<bool> isSymbolic(sizes.size(), Recording::Impl::startsSymbolic(sizes));
@@ -92,7 +92,9 @@ class JitCache::Impl {
     ++compileCount;
     if (variants.size() == kMostKept) variants.erase(variants.begin());
     variants.push_back(variant);
-    variants_ = std::make_shared<const Variants>(std::move(variants));
+    auto latest = std::make_shared<const Variants>(std::move(variants));
+    const std::scoped_lock swapping(variantsMutex_);
+    variants_.swap(latest);
     return variant;
   }
 
@@ -100,6 +102,11 @@ class JitCache::Impl {
   std::atomic<int64_t> compileCount = 0;
 
  private:
+  std::shared_ptr<const Variants> current() const {
+    const std::scoped_lock lock(variantsMutex_);
+    return variants_;
+  }
+
   Device deviceFor(std::span<const JitArgument> arguments) const {
     if (loadOptions_.device) return *loadOptions_.device;
     for (const JitArgument& argument : arguments)
@@ -109,7 +116,9 @@ class JitCache::Impl {
 
   CompileOptions options_;
   LoadOptions loadOptions_;
-  std::atomic<std::shared_ptr<const Variants>> variants_ = std::make_shared<const Variants>();
+  // Reading an atomic shared_ptr of GCC 12 is not ordered before a later store.
+  mutable std::mutex variantsMutex_;
+  std::shared_ptr<const Variants> variants_ = std::make_shared<const Variants>();
   std::recursive_mutex mutex_;
 };
 

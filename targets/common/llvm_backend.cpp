@@ -67,7 +67,9 @@ void lowerToLlvmDialect(mlir::ModuleOp module) {
   mlir::LLVMConversionTarget legal(*context);
   legal.addLegalOp<mlir::ModuleOp>();
   const mlir::ConversionConfig config{.foldingMode = mlir::DialectConversionFoldingMode::Never};
-  if (mlir::failed(mlir::verify(module)) ||
+  // For a whole module MLIR would start threads, which stay with a recording and are missing after a fork.
+  const auto isValid = [](mlir::Operation& op) { return mlir::succeeded(mlir::verify(&op)); };
+  if (!llvm::all_of(*module.getBody(), isValid) ||
       mlir::failed(mlir::applyFullConversion(module, legal, std::move(patterns), config)))
     fail("internal error: a kernel could not be lowered to LLVM");
 }

@@ -178,6 +178,23 @@ assert os.wait()[1] == 0 and works(old)
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, timeout=120)
 
 
+def test_the_child_of_a_fork_compiles_an_inherited_recording_again():
+    """A scatter is one kernel of two functions."""
+    script = """
+import os, signal, numpy, planish
+mark = planish.jit(lambda x, i: x.at[i].set(1.0), cache=False)
+def works(n): return mark(numpy.zeros(2 * n, "f"), numpy.arange(n)).sum() == n
+assert works(3)
+if os.fork() == 0:
+    signal.alarm(60)
+    assert works(5)
+    del mark
+    os._exit(0)
+assert os.wait()[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 @pytest.mark.parametrize("use", ["planish.devices()", "program = run()"], ids=["listed", "ran"])
 @pytest.mark.parametrize("gpu", [*planish.devices()[1:], "mock"])
 def test_a_gpu_that_was_in_use_refuses_the_child_of_a_fork(tmp_path, gpu, use):
