@@ -141,16 +141,18 @@ Value asSumOfProducts(ir::Graph& graph, ir::ContractionOp op, const Constness& i
   return cast(reduce(ir::Reduction::sum, terms, {3}), a.dtype());
 }
 
-// A small result of very long rows, as a first layer's gradient is, has too few tiles for a GPU.
-Value inBatchOfParts(ir::Graph& graph, ir::ContractionOp op, const Constness& isConstant) {
-  constexpr int64_t kMostResults = 1 << 12;
-  constexpr int64_t kLeastDepth = 1 << 14;
+// A small result of very long rows, as a convolution's gradient is, has too few tiles to share.
+struct LongRows {
+  int64_t mostResults;
+  int64_t leastDepth;
+};
+Value inBatchOfParts(ir::Graph& graph, ir::ContractionOp op, const Constness& isConstant, LongRows limits) {
   constexpr int64_t kParts = 16;
   const Value a = graph(op.getLhs());
   const Value b = graph(op.getRhs());
   const int64_t depth = a.size(2).asConstant().value_or(0);
-  if (depth < kLeastDepth || depth % kParts != 0 || a.size(0) != 1 || a.dtype() != DType::f32 ||
-      expected(graph, ir::typeOf(op).elements()) > kMostResults || isConstant.isStatic(b.mlir()))
+  if (depth < limits.leastDepth || depth % kParts != 0 || a.size(0) != 1 || a.dtype() != DType::f32 ||
+      expected(graph, ir::typeOf(op).elements()) > limits.mostResults || isConstant.isStatic(b.mlir()))
     return {};
   const Value parts = contraction(moveAxis(reshape(a, {a.size(1), kParts, depth / kParts}), 1, 0),
                                   reshape(b, {kParts, depth / kParts, b.size(2)}));
@@ -220,7 +222,7 @@ void spreadOverBlocks(ir::Graph& graph) {
   rewriteAll<ir::ContractionOp>(graph, [&](ir::ContractionOp op) {
     const Shape& right = ir::shapeOf(op.getRhs());
     return right[1] == 1 || right[2] == 1 ? asSumOfProducts(graph, op, isConstant)
-                                          : inBatchOfParts(graph, op, isConstant);
+                                          : inBatchOfParts(graph, op, isConstant, {1 << 12, 1 << 14});
   });
   // A needless second launch costs little beside a missing one, so a dynamic size counts as long.
   rewriteAll<ir::ReduceOp>(graph, [&](ir::ReduceOp op) {
@@ -235,7 +237,10 @@ void spreadOverBlocks(ir::Graph& graph) {
 void balanceLongWork(ir::Graph& graph) {
   spellOutGroupNorms(graph);
   const Constness isConstant(graph);
-  rewriteAll<ir::ContractionOp>(graph, [&](auto op) { return asSumOfProducts(graph, op, isConstant); });
+  rewriteAll<ir::ContractionOp>(graph, [&](auto op) {
+    const Value sum = asSumOfProducts(graph, op, isConstant);
+    return sum ? sum : inBatchOfParts(graph, op, isConstant, {1 << 16, 1 << 12});
+  });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withRowsGathered(graph, op); });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withWholeVectors(graph, op); });
   rewriteAll<ir::ScatterOp>(graph, [&](auto op) { return withPrivateCopies(graph, op); });
