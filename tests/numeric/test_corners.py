@@ -53,3 +53,10 @@ def test_an_exponential_overflows_before_it_is_added_to(device, dtype):
     x, lowest = np.array([np.inf, 1000, 1000], dtype), np.finfo(dtype).min
     y = device.run(lambda op, x, c: op.Add(op.Exp(x), c), x, np.array([-np.inf, -np.inf, lowest], dtype))
     np.testing.assert_array_equal(y, [np.nan, np.nan, np.inf])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_a_short_list_of_negative_integers(device, dtype):
+    ends = np.iinfo(dtype)
+    listed = np.array([[ends.max, -3, -3, 1, -6, 5], [-1, ends.min, 1, -1, 7, 5]], dtype)
+    device.check(lambda op, x: op.Transpose(op.Concat(listed, x, axis=0)), Input(65, 6, dtype=dtype))

@@ -1,5 +1,6 @@
 """A seeded batch of the graphs that `tools/dev graphs` makes, and the parts that judge and shrink them."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -14,9 +15,8 @@ from graphs.subject import Subject
 
 @pytest.fixture(scope="module")
 def subject_on():
-    subjects = functools.cache(lambda name, target: Subject(name, targets=target))
-    yield subjects
-    subjects.cache_clear()
+    with contextlib.ExitStack() as stack:
+        yield functools.cache(lambda name, target: stack.enter_context(Subject(name, targets=target)))
 
 
 @pytest.mark.parametrize("seed", range(150))

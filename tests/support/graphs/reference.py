@@ -68,8 +68,12 @@ def function_of(serialized):
 
 
 def cancelled(noisy, exact):
-    """What rounding can carry past zero may also come out as zero exactly."""
-    return np.where(noisy * exact < 0, 0, noisy) if np.asarray(noisy).dtype.kind == "f" else noisy
+    """What is smaller than its rounding error may also come out as zero exactly."""
+    return (
+        np.where(np.abs(noisy - exact) > np.abs(exact), 0, noisy)
+        if np.asarray(noisy).dtype.kind == "f"
+        else noisy
+    )
 
 
 def in_float32(node, inputs):
@@ -124,7 +128,7 @@ class Evaluation:
             inputs[:count] = map(self.shaken, inputs[:count], node.input)
         overflows = is_noisy and self.rng.random() < 0.25 and any(map(self.is_huge, inputs, node.input))
         results = in_float32(node, inputs) if overflows else function_of(node.SerializeToString())(*inputs)
-        if is_noisy and self.rng.random() < 0.25:
+        if is_noisy and self.rng.random() < 0.5:
             results = map(cancelled, results, function_of(node.SerializeToString())(*given))
         if node.op_type == "Equal" and is_float(self.dtypes[node.input[0]]):
             results = [results[0] | self.have_crossed(*node.input)]
