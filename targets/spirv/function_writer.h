@@ -64,6 +64,7 @@ class FunctionWriter {
   std::optional<Ids> arithmetic(mlir::Operation& op);
   std::optional<Ids> rearrangement(mlir::Operation& op);
   Id scalar(mlir::Operation& op, Op instruction, Operands operands);
+  Id divide(mlir::Operation& op, Op instruction, Operands operands);
   Id resize(Id integer, int from, int to, bool isSigned);
   Ids mathematics(mlir::Operation& op, llvm::StringRef name);
   // The same bits, as lanes of another type.
@@ -105,6 +106,7 @@ class FunctionWriter {
   mlir::Type word_;
   Words code_;
   Id label_ = 0;
+  Id firstBlock_ = 0;  // on Vulkan
   llvm::DenseMap<mlir::Value, Ids> values_;
   // What `compute` has made in each block that encloses the current one.
   std::vector<std::map<Operands, Id>> known_{1};

@@ -167,6 +167,9 @@ class Device:
         for chosen in sizes:
             feeds = feeds_for(inputs, chosen)
             for (name, actual), expected in zip(program.run(feeds).items(), expect(feeds), strict=True):
+                if actual.dtype == np.float32 and not self.keeps_subnormals():
+                    is_flushed = (actual == 0) & (np.abs(expected) < np.finfo(np.float32).tiny)
+                    actual = np.where(is_flushed, expected, actual)
                 assert_agree(actual, expected, tolerance, f"output {name} with sizes {chosen}")
 
 
