@@ -71,7 +71,7 @@ def _branch(torch: Any, device: str, ours: list[Any], theirs: list[Any]) -> tupl
 
 
 def _sparse(torch: Any, device: str, ours: list[Any], theirs: list[Any]) -> tuple[Call, Call]:
-    warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+    warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
     columns, values, dense = theirs
     offsets, shape = np.arange(len(columns) + 1) * columns.shape[1], (len(columns), len(dense))
     a = torch.sparse_csr_tensor(
