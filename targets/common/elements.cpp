@@ -121,15 +121,13 @@ Val Elements::compute(mlir::Operation* op, const Coordinates& at) {
       .Case([&](ir::PadOp pad) { return readPad(pad, at); })
       .Case([&](ir::ElementsOp listed) {
         const Val position = kernel_.value(ir::linearize(at, ir::shapeOf(result)));
-        // NVIDIA's Vulkan gave 0 for negative numbers that were chosen in 64 bits and then narrowed.
-        const mlir::Type type = kernel_.computeType(dtype);
         Val value;
         for (const auto [i, element] : llvm::enumerate(listed.getElements())) {
-          const Val number = element.isConstant() ? kernel_.integer(type, element.constantTerm())
-                                                  : convert(kernel_.value(element), type);
+          const Val number = element.isConstant() ? kernel_.i64(element.constantTerm())
+                                                  : convert(kernel_.value(element), kernel_.integerType(64));
           value = value ? select(equal(position, i), number, value) : number;
         }
-        return value;
+        return convert(value, kernel_.computeType(dtype));
       })
       .DefaultUnreachable("a hero's value must be provided");
 }

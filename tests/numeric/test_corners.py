@@ -56,7 +56,8 @@ def test_an_exponential_overflows_before_it_is_added_to(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
-def test_a_short_list_of_negative_integers(device, dtype):
+def test_a_short_list_of_large_integers(device, dtype):
+    """They make a GPU use 64-bit indices, and two neighbours then have different quotients."""
     ends = np.iinfo(dtype)
     listed = np.array([[ends.max, -3, -3, 1, -6, 5], [-1, ends.min, 1, -1, 7, 5]], dtype)
     device.check(lambda op, x: op.Transpose(op.Concat(listed, x, axis=0)), Input(65, 6, dtype=dtype))

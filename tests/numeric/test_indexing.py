@@ -180,14 +180,6 @@ def test_resizing_to_another_tensor(device):
     device.check(build, Input(1, 3, "n", "m"), Input(1, 3, "m", "n"), sizes=each(n=[2, 8, 13], m=[4, 21, 6]))
 
 
-def test_neighbours_on_both_sides_of_a_quotient_in_64_bits(device):
-    """The large constant makes a GPU use wide indices."""
-    first = np.array([[2**40, -3, -3, 1, -6, 5], [-1, 7, 1, 2, 3, 4]])
-    x = np.arange(390).reshape(65, 6) + 100
-    actual = device.run(lambda op, x: op.Transpose(op.Concat(first, x, axis=0)), x)
-    np.testing.assert_array_equal(actual, np.concatenate([first, x]).T)
-
-
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "float64"])
 @pytest.mark.parametrize("shape", [(3, 5), (19, 45), (2, 20011)])
 def test_lines_that_are_made_of_pieces(device, dtype, shape):

@@ -55,9 +55,8 @@ SUITES = {
     "throughput": cases(TUNED[1:], [64], [128]),
     "sizes": [
         *(Case("bert", *size) for size in [(2, 37), (17, 37), (8, 384), (2, 512), (17, 512)]),
-        *(Case(*size) for size in [("vit", 2), ("vit", 17), ("resnet50", 8)]),
+        *(Case(*size) for size in [("vit", 2), ("vit", 17), ("resnet50", 8), ("resnext50_32x4d", 8)]),
     ],
-    "others": cases(["convnext_tiny", "efficientnet_b0", "resnext50_32x4d"], [8], []),
     "untuned": cases(["swin_t", "googlenet", "shufflenet_v2_x1_0", "densenet121"], [8], []),
     "tokens": [
         Case(model, 1, 1, cached=cached)
