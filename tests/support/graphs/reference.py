@@ -79,10 +79,11 @@ def cancelled(noisy, exact):
 def in_float32(node, inputs):
     inputs = [x.astype("float32") if x is not None and is_float(x.dtype) else x for x in inputs]
     results = function_of(node.SerializeToString())(*inputs)
-    if node.op_type != "ReduceMean":
+    if node.op_type not in ("ReduceMean", "ReduceL2"):
         return results
     # The evaluator rescues a sum that overflows, as neither NumPy nor ONNX Runtime does.
-    total = results[0] * np.float32(inputs[0].size / max(results[0].size, 1))
+    count = np.float32(inputs[0].size / max(results[0].size, 1))
+    total = results[0] * (count if node.op_type == "ReduceMean" else results[0])
     return [np.where(np.isinf(total), total, results[0])]
 
 
