@@ -29,12 +29,13 @@ class GraphRunner final : public Runner {
 
   void resize(std::span<const int64_t> slots) override {
     slots_ = slots;
+    // The last buffer can grow without changing any launch.
+    reserveArena(slots[routine_.arena_bytes]);
     const auto cached =
         std::ranges::find_if(graphs_, [&](const StepGraph& graph) { return graph.isFor(slots); });
     if (cached != graphs_.end()) return graphs_.splice(graphs_.begin(), graphs_, cached);
 
     const Gpu::Scope scope(gpu_);
-    reserveArena(slots[routine_.arena_bytes]);
     plan_.build(executable_.program, routine_, slots, static_cast<std::byte*>(executable_.weights.get()),
                 arena());
     size_t age = 0;

@@ -8,6 +8,11 @@ namespace {
 
 constexpr size_t kTotalBytes = size_t{8} << 30;
 
+size_t& freeBytes() {
+  static size_t bytes = kTotalBytes / 2;
+  return bytes;
+}
+
 template <class Value>
 int give(Value* to, Value value) {
   *to = value;
@@ -58,13 +63,16 @@ int cuDeviceGet(int* device, int ordinal) { return ordinal == 0 ? give(device, 0
 int cuDeviceGetName(char* name, int bytes) { return std::snprintf(name, bytes, "Mock") < 0 ? 1 : 0; }
 int cuDeviceTotalMem_v2(size_t* bytes) { return give(bytes, kTotalBytes); }
 int cuMemGetInfo_v2(size_t* free, size_t* total) {
-  return give(free, kTotalBytes / 2) + give(total, kTotalBytes);
+  return give(free, freeBytes()) + give(total, kTotalBytes);
 }
 // It is an sm_80 with 108 multiprocessors.
 int cuDeviceGetAttribute(int* value, int which) {
   return give(value, which == 75 ? 8 : which == 16 ? 108 : 0);
 }
-int cuMemAlloc_v2(void** memory, size_t bytes) { return give(memory, std::calloc(bytes, 1)); }
+int cuMemAlloc_v2(void** memory, size_t bytes) {
+  freeBytes() -= bytes;
+  return give(memory, std::calloc(bytes, 1));
+}
 int cuMemAllocHost_v2(void** memory, size_t bytes) { return cuMemAlloc_v2(memory, bytes); }
 int cuMemcpyAsync(void* to, const void* from, size_t bytes) {
   std::memcpy(to, from, bytes);

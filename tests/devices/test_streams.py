@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import planish
-from small_models import assert_lookup, lookup_feeds, write_lookup
+from small_models import assert_lookup, lookup_feeds, write_lookup, write_model
 
 
 @pytest.mark.parametrize("device", planish.devices())
@@ -33,6 +33,12 @@ def test_queued_runs_keep_apart_and_report_their_faults(device, tmp_path):
 def test_the_cpu_takes_no_stream(tmp_path):
     with pytest.raises(planish.Error, match="has none"):
         planish.compile(write_lookup(tmp_path / "m.onnx")).run_async(lookup_feeds(2), stream=8)
+
+
+def run_with_mock_cuda(script, folder):
+    mock = Path(shutil.which("planish")).resolve().parents[1] / "lib/mock_cuda"
+    environment = os.environ | {"LD_LIBRARY_PATH": str(mock)}
+    return subprocess.check_output([sys.executable, "-uc", script], cwd=folder, env=environment, text=True)
 
 
 def test_what_cuda_is_asked_to_do(tmp_path):
@@ -58,11 +64,7 @@ print("# from the host")
 program.run_async(host, stream=7)
 """
     write_lookup(tmp_path / "m.onnx")
-    mock = Path(shutil.which("planish")).resolve().parents[1] / "lib/mock_cuda"
-    environment = os.environ | {"LD_LIBRARY_PATH": str(mock)}
-    printed = subprocess.check_output(
-        [sys.executable, "-uc", script], cwd=tmp_path, env=environment, text=True
-    )
+    printed = run_with_mock_cuda(script, tmp_path)
     assert [part.splitlines() for part in printed.split("# ")[1:]] == [
         ["plain", "launch on own", "wait on own"],
         ["queued", "launch on given", "mark on given"],
@@ -70,3 +72,18 @@ program.run_async(host, stream=7)
         ["dropped", "launch on given", "mark on given", "wait for the mark"],
         ["from the host", "wait on given", "launch on own", "wait on own"],
     ]
+
+
+def test_what_cuda_is_asked_to_allocate(tmp_path):
+    """Both sizes have the same launches, but the second needs more working memory."""
+    script = """
+import numpy, planish
+program = planish.compile("m.onnx", "cuda")
+small, large = ({"x": planish.tensor(numpy.ones((1, n), "float32"), "cuda")} for n in (10, 1000))
+program.run(small)
+before = planish.memory_use("cuda").free_bytes
+program.run(large)
+print(before - planish.memory_use("cuda").free_bytes)
+"""
+    write_model(tmp_path / "m.onnx", "g (float[1, n] x) => (float[] y) { p = Softmax(x) y = Softmax(p) }")
+    assert int(run_with_mock_cuda(script, tmp_path).split()[-1]) >= 2 * 1000 * 4  # for p and for y
