@@ -132,6 +132,7 @@ std::string compileModule(mlir::ModuleOp module, const Machine& machine, CodeFor
   if (machine.prepare) machine.prepare(*translated);
   optimize(*translated, *target, kPipeline);
   if (machine.wantsScalars) optimize(*translated, *target, "function(scalarizer,early-cse,adce)");
+  if (machine.finish) machine.finish(*translated);
 
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream stream(bytes);

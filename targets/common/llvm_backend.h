@@ -31,6 +31,8 @@ struct Machine {
   std::function<void(llvm::Module&)> prepare;
   // Leaves vectors only in loads and stores. ptxas 13.0 miscompiles sums of packed 16-bit integers.
   bool wantsScalars = false;
+  // Changes what must not be optimised again.
+  std::function<void(llvm::Module&)> finish;
 };
 
 enum class CodeForm : uint8_t { object, assembly };

@@ -181,10 +181,10 @@ class CudaTarget final : public codegen::Target {
         markAsKernel(*translated.getFunction(launch.symbol), plan,
                      claimOf(fusion, plan, architecture_.hardware));
     };
-    compiled.code = codegen::compileModule(
-        *module,
-        {"nvptx64-nvidia-cuda", architecture_.processor, architecture_.ptxVersion, markKernels, true},
-        codegen::CodeForm::assembly);
+    compiled.code = codegen::compileModule(*module,
+                                           {"nvptx64-nvidia-cuda", architecture_.processor,
+                                            architecture_.ptxVersion, markKernels, true, keepQuotientsApart},
+                                           codegen::CodeForm::assembly);
     if (wantsListing) compiled.listing = compiled.code;
     return compiled;
   }

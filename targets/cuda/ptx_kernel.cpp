@@ -1,7 +1,11 @@
 #include "targets/cuda/ptx_kernel.h"
 
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Instructions.h>
+#include <llvm/IR/Module.h>
+#include <llvm/IR/PatternMatch.h>
 
 #include "targets/cuda/instructions.h"
 
@@ -103,6 +107,24 @@ void markAsPtxKernel(llvm::Function& function) {
     instruction.setMetadata(llvm::LLVMContext::MD_invariant_load, nullptr);
     if (auto* call = llvm::dyn_cast<llvm::CallInst>(&instruction); call && call->isInlineAsm())
       call->setConvergent();
+  }
+}
+
+void keepQuotientsApart(llvm::Module& module) {
+  namespace match = llvm::PatternMatch;
+  for (llvm::Function& function : module) {
+    for (llvm::Instruction& widening : llvm::instructions(function)) {
+      const auto quotient = match::m_UDiv(match::m_Value(), match::m_Constant());
+      if (!match::match(&widening, match::m_ZExt(quotient)) ||
+          !widening.getOperand(0)->getType()->isIntegerTy(32) ||
+          llvm::none_of(widening.users(), llvm::IsaPred<llvm::BinaryOperator>))
+        continue;
+      llvm::IRBuilder<> builder(&widening);
+      auto* type = llvm::FunctionType::get(builder.getInt32Ty(), {builder.getInt32Ty()}, false);
+      widening.setOperand(
+          0, builder.CreateCall(llvm::InlineAsm::get(type, "min.u32 $0, $1, 0x7FFFFFFF;", "=r,r", false),
+                                {widening.getOperand(0)}));
+    }
   }
 }
 

@@ -5,7 +5,8 @@
 
 namespace llvm {
 class Function;
-}
+class Module;
+}  // namespace llvm
 
 namespace planish::cuda {
 
@@ -45,5 +46,9 @@ class PtxKernel final : public gpu::BlockKernel {
 mlir::OwningOpRef<mlir::ModuleOp> makePtxModule(mlir::MLIRContext* context, int sharedBytes = 0);
 
 void markAsPtxKernel(llvm::Function& function);
+
+// A quotient by a constant may end in `mul.hi`. ptxas 13 joins that with a 64-bit subtraction, and then loses
+// the carry if the other number's low word is 0. This puts a minimum between the two that changes no value.
+void keepQuotientsApart(llvm::Module& module);
 
 }  // namespace planish::cuda

@@ -20,6 +20,12 @@ Expr magnitude(const Expr& e) {
     for (const ir::AtomRef& atom : term.factors) {
       Expr operands;
       for (const Expr& operand : atom->operands) operands = operands + magnitude(operand);
+      if (const auto divisor =
+              atom->kind == ir::Atom::Kind::floorDiv ? atom->operands[1].asConstant() : std::nullopt;
+          divisor > 0 && operands.isConstant()) {
+        sum = sum + operands;
+        operands = floorDiv(operands, *divisor);
+      }
       const bool isSize =
           !Expr(atom).hasIndices() && atom->bounds.low >= 0 && operands.constantTerm() < kHuge / 4;
       part = part * (isSize ? Expr(atom) : operands);
@@ -44,7 +50,9 @@ Expr largestIndex(const Fusion& fusion) {
     for (const mlir::NamedAttribute& attribute : op.getAttrs())
       if (const auto formulas = mlir::dyn_cast<ir::ExprsAttr>(attribute.getValue()))
         for (const Expr& formula : formulas.value())
-          bounds.insert(magnitude(formula.at(ir::indicesOver(ir::shapeOf(op.getResult(0))))));
+          // A listed number has 64 bits whatever the indices have.
+          if (!formula.isConstant() || !mlir::isa<ir::ElementsOp>(op))
+            bounds.insert(magnitude(formula.at(ir::indicesOver(ir::shapeOf(op.getResult(0))))));
   }
   return std::accumulate(bounds.begin(), bounds.end(), Expr());
 }

@@ -8,5 +8,5 @@ planish_component(spirv_tools SOURCES tools.cpp USES ${PLANISH_SPIRV_TOOLS} ${sp
 planish_component(
   spirv MLIR
   SOURCES matrix_multiplier.cpp module.cpp profile.cpp spirv_kernel.cpp spirv_target.cpp write_arithmetic.cpp
-          write_function.cpp write_memory.cpp
+          write_division.cpp write_function.cpp write_memory.cpp
   USES planish_cuda planish_spirv_tools)

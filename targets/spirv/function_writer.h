@@ -64,13 +64,18 @@ class FunctionWriter {
   std::optional<Ids> arithmetic(mlir::Operation& op);
   std::optional<Ids> rearrangement(mlir::Operation& op);
   Id scalar(mlir::Operation& op, Op instruction, Operands operands);
-  Id divide(mlir::Operation& op, Op instruction, Operands operands);
   Id resize(Id integer, int from, int to, bool isSigned);
   Ids mathematics(mlir::Operation& op, llvm::StringRef name);
   // The same bits, as lanes of another type.
   Ids regroup(const Ids& lanes, mlir::Type from, mlir::Type to);
   Id pack(Id element, llvm::ArrayRef<Id> lanes);
   Ids unpack(Id vector, Id element, int lanes);
+
+  // ---- write_division.cpp
+
+  Id divide(mlir::Operation& op, Op instruction, const Operands& operands);
+  // The quotient and the remainder of unsigned 64-bit numbers.
+  Ids divideWide(Id dividend, Id divisor);
 
   // ---- write_memory.cpp
 
@@ -106,7 +111,6 @@ class FunctionWriter {
   mlir::Type word_;
   Words code_;
   Id label_ = 0;
-  Id firstBlock_ = 0;  // on Vulkan
   llvm::DenseMap<mlir::Value, Ids> values_;
   // What `compute` has made in each block that encloses the current one.
   std::vector<std::map<Operands, Id>> known_{1};

@@ -125,7 +125,8 @@ class SpirvTarget final : public codegen::Target {
       }
     };
     compiled.code = codegen::compileModule(
-        *module, {"nvptx64-nvidia-nvcl", "sm_75", "+ptx70", markKernels, true}, codegen::CodeForm::assembly);
+        *module, {"nvptx64-nvidia-nvcl", "sm_75", "+ptx70", markKernels, true, cuda::keepQuotientsApart},
+        codegen::CodeForm::assembly);
   }
 
   Profile profile_;

@@ -1,5 +1,4 @@
 // Arithmetic, conversions, and moving lanes about.
-#include <mlir/IR/Matchers.h>
 #include <spirv/unified1/GLSL.std.450.h>
 #include <spirv/unified1/OpenCL.std.h>
 
@@ -122,33 +121,6 @@ Id FunctionWriter::scalar(mlir::Operation& op, Op instruction, Operands operands
           instruction == OpSLessThan || instruction == OpSLessThanEqual || instruction == OpConvertSToF);
   const bool divides = llvm::is_contained({OpSRem, OpSDiv, OpUMod, OpUDiv}, instruction);
   return divides ? divide(op, instruction, operands) : compute(instruction, type, operands);
-}
-
-Id FunctionWriter::divide(mlir::Operation& op, Op instruction, Operands operands) {
-  const Id type = module_.typeOf(op.getResult(0).getType());
-  const int from = bitsOf(op.getResult(0).getType());
-  // Given a constant 64-bit divisor, NVIDIA's driver may take the quotient of 2n + 1 for that of 2n. So it
-  // gets one that it cannot see.
-  llvm::APInt known;
-  if (from == 64 && firstBlock_ != 0 &&
-      !(mlir::matchPattern(op.getOperand(1), mlir::m_ConstantInt(&known)) && known.isPowerOf2())) {
-    const Id zero = compute(OpShiftRightLogical, module_.integerType(32), {firstBlock_, u32(31)});
-    operands[1] = compute(OpIAdd, type, {operands[1], resize(zero, 32, 64, false)});
-  }
-  if (instruction == OpUMod || instruction == OpUDiv) return compute(instruction, type, operands);
-  // Vulkan defines the remainder only for positive numbers, and NVIDIA's driver gets it wrong for the others
-  // even when it is spelled as a signed division. So both work on magnitudes.
-  const auto signOf = [&](Word x) {
-    return compute(OpShiftRightArithmetic, type, {x, module_.integer(from, from - 1)});
-  };
-  const auto withSign = [&](Word x, Id sign) {
-    return compute(OpISub, type, {compute(OpBitwiseXor, type, {x, sign}), sign});
-  };
-  const Id first = signOf(operands[0]);
-  const Id second = signOf(operands[1]);
-  const Operands sizes{withSign(operands[0], first), withSign(operands[1], second)};
-  if (instruction == OpSRem) return withSign(compute(OpUMod, type, sizes), first);
-  return withSign(compute(OpUDiv, type, sizes), compute(OpBitwiseXor, type, {first, second}));
 }
 
 std::optional<Ids> FunctionWriter::arithmetic(mlir::Operation& op) {

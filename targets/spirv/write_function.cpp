@@ -121,7 +121,6 @@ Id FunctionWriter::begin(LLVM::LLVMFuncOp function) {
       parameters.push_back(
           emit(Op::OpLoad, type,
                {emit(Op::OpAccessChain, module_.pointerType(kStorage, type), {constants, u32(number)})}));
-    firstBlock_ = parameters.back();
   }
   define(function.getArguments(), parameters);
   return id;

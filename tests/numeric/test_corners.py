@@ -57,7 +57,33 @@ def test_an_exponential_overflows_before_it_is_added_to(device, dtype):
 
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
 def test_a_short_list_of_large_integers(device, dtype):
-    """They make a GPU use 64-bit indices, and two neighbours then have different quotients."""
     ends = np.iinfo(dtype)
     listed = np.array([[ends.max, -3, -3, 1, -6, 5], [-1, ends.min, 1, -1, 7, 5]], dtype)
     device.check(lambda op, x: op.Transpose(op.Concat(listed, x, axis=0)), Input(65, 6, dtype=dtype))
+
+
+def test_neighbours_with_different_quotients_in_64_bits(device):
+    """The range makes a GPU use wide indices."""
+
+    def build(op, x, y):
+        step = np.array(2**33)
+        counted = op.Range(np.array(0), op.Mul(op.Squeeze(op.Shape(y, end=1)), step), step)
+        return op.Add(op.Transpose(op.Concat(x, y, axis=1), perm=[0, 2, 1]), op.Unsqueeze(counted, [1, 2]))
+
+    device.check(build, Input("n", 2, 6, dtype="int64"), Input("n", 65, 6, dtype="int64"), sizes=[{"n": 2}])
+
+
+def test_a_narrow_quotient_less_a_wide_number(device):
+    x, y = np.arange(300, dtype=np.uint32) * 7, np.resize([0, 2**32, -(2**32), 5], 300)
+    actual = device.run(lambda op, x, y: op.Sub(op.Div(op.Cast(x, to=7), np.array(28)), y), x, y)
+    np.testing.assert_array_equal(actual, x // 28 - y)
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_division_of_the_widest_numbers(device, dtype):
+    ends = np.iinfo(dtype)
+    numbers = [1, 67, 2**32 - 1, 2**32, 2**32 + 1, 3**30, 2**62, ends.max - 1, ends.max, ends.min + 2]
+    x, y = np.meshgrid(np.array(numbers, dtype), np.array(numbers, dtype))
+    quotient, rest = device.run(lambda op, x, y: [op.Div(x, y), op.Mod(x, y, fmod=1)], x, y)
+    np.testing.assert_array_equal(rest, np.fmod(x, y))
+    np.testing.assert_array_equal(quotient, (x - np.fmod(x, y)) // y)

@@ -86,6 +86,18 @@ def test_bytes_go_to_tensor_cores(tmp_path, target, instruction):
     subprocess.run([PTXAS, "-arch", target, file, "-o", tmp_path / "kernel.cubin"], check=True)
 
 
+def test_no_wide_subtraction_follows_the_high_half_of_a_product(tmp_path):
+    """ptxas would join the two, and lose a carry."""
+    graph = (
+        "g (uint32[301] x, int64[301] z) => (int64[] y) { c = Cast<to = 7>(x) q = Div(c, d) y = Sub(q, z) }"
+    )
+    model = write_model(tmp_path / "model.onnx", graph, d=np.array(28))
+    planish.compile_to_file(model, tmp_path / "model.pln", targets="cuda:sm_80", dump=tmp_path)
+    (ptx,) = [file.read_text() for file in tmp_path.rglob("*.ptx")]
+    (high,) = re.findall(r"mul\.hi\.u32\s+(%r\d+)", ptx)
+    assert not re.search(rf"cvt\.u64\.u32\s+%rd\d+, {high};", ptx)
+
+
 def test_hopper_code_comes_with_code_for_later_gpus(tmp_path):
     ptx = ptx_of(tmp_path, "one_tile", "cuda:sm_90", "f16")
     assert ".target sm_90a\n" in ptx
