@@ -1,21 +1,19 @@
 """Cancelling, Ctrl-C, kills, full disks and forks."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
+import mock_cuda
 import numpy as np
 import pytest
 
 import planish
 from small_models import assert_lookup, lookup_feeds, write_counting_loop, write_lookup, write_model
 
-MOCK_CUDA = Path(shutil.which("planish")).resolve().parents[1] / "lib/mock_cuda"
 ENDLESS = {"x": np.zeros(1, np.float32), "trips": np.array(2**62)}
 
 
@@ -218,7 +216,7 @@ if os.fork() == 0:
 assert os.wait()[1] == 0
 run(program)
 """
-    environment = os.environ | ({"LD_LIBRARY_PATH": str(MOCK_CUDA)} if gpu == "mock" else {})
+    environment = os.environ | (mock_cuda.ENVIRONMENT if gpu == "mock" else {})
     command = [sys.executable, "-c", script, gpu.replace("mock", "cuda")]
     printed = subprocess.check_output(command, cwd=tmp_path, env=environment, text=True, timeout=120)
     assert "cannot be used after a fork" in printed

@@ -1,11 +1,6 @@
 """Runs that are queued on the caller's stream. A device without streams runs them at once."""
 
-import os
-import shutil
-import subprocess
-import sys
-from pathlib import Path
-
+import mock_cuda
 import numpy as np
 import pytest
 
@@ -35,14 +30,7 @@ def test_the_cpu_takes_no_stream(tmp_path):
         planish.compile(write_lookup(tmp_path / "m.onnx")).run_async(lookup_feeds(2), stream=8)
 
 
-def run_with_mock_cuda(script, folder):
-    mock = Path(shutil.which("planish")).resolve().parents[1] / "lib/mock_cuda"
-    environment = os.environ | {"LD_LIBRARY_PATH": str(mock)}
-    return subprocess.check_output([sys.executable, "-uc", script], cwd=folder, env=environment, text=True)
-
-
 def test_what_cuda_is_asked_to_do(tmp_path):
-    """With a mock of NVIDIA's driver, which prints each launch and each wait."""
     script = """
 import numpy, planish
 gpu = planish.capabilities("cuda")
@@ -64,7 +52,7 @@ print("# from the host")
 program.run_async(host, stream=7)
 """
     write_lookup(tmp_path / "m.onnx")
-    printed = run_with_mock_cuda(script, tmp_path)
+    printed = mock_cuda.run(script, tmp_path)
     assert [part.splitlines() for part in printed.split("# ")[1:]] == [
         ["plain", "launch on own", "wait on own"],
         ["queued", "launch on given", "mark on given"],
@@ -86,4 +74,4 @@ program.run(large)
 print(before - planish.memory_use("cuda").free_bytes)
 """
     write_model(tmp_path / "m.onnx", "g (float[1, n] x) => (float[] y) { p = Softmax(x) y = Softmax(p) }")
-    assert int(run_with_mock_cuda(script, tmp_path).split()[-1]) >= 2 * 1000 * 4  # for p and for y
+    assert int(mock_cuda.run(script, tmp_path).split()[-1]) >= 2 * 1000 * 4  # for p and for y

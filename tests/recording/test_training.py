@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import mock_cuda
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -181,3 +182,20 @@ def test_the_digits_example_learns_as_pytorch_does(pytestconfig, monkeypatch):
 
     printed = subprocess.check_output([sys.executable, train_digits.__file__], text=True)
     assert float(printed.split()[-1].removesuffix("%")) >= 97
+
+
+@pytest.mark.parametrize("is_on", [True, False])
+def test_tensor_cores_can_be_switched_off(tmp_path, is_on):
+    script = f"""
+import numpy as np, planish as pl
+start = {{"w": np.ones((64, 64), "float32")}}
+trainer = pl.Trainer(
+    lambda p, x: pl.tanh(x @ p["w"]).sum(), start, pl.SGD(0.1), "cuda",
+    mixed_precision="bfloat16", tensor_cores={is_on}, cache="kept",
+)
+trainer.step(np.ones((32, 64), "float32"))
+"""
+    mock_cuda.run(script, tmp_path)
+    code = b"".join(file.read_bytes() for file in (tmp_path / "kept").rglob("*.pln"))
+    assert b".entry" in code
+    assert (b"mma.sync" in code) == is_on

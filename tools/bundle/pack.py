@@ -42,6 +42,7 @@ def copy_binaries(build: Path, packed: Path) -> None:
     for folder, binaries in {
         "bin": {program.name: program for program in programs},
         "lib": libraries,
+        "lib/mock_cuda": {mock.name: mock for mock in build.glob("lib/mock_cuda/*")},
     }.items():
         (packed / folder).mkdir()
         for name, binary in binaries.items():
