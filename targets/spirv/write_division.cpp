@@ -14,7 +14,8 @@ Id FunctionWriter::divide(mlir::Operation& op, Op instruction, const Operands& o
   const bool isShift =
       mlir::matchPattern(op.getOperand(1), mlir::m_ConstantInt(&known)) && known.isPowerOf2();
   const auto divideSizes = [&](Op which, Id a, Id b) {
-    return bits == 64 && !isShift ? divideWide(a, b)[which == OpUDiv ? 0 : 1] : compute(which, type, {a, b});
+    if (bits < 64 || isShift || module_.profile().isOpenCl()) return compute(which, type, {a, b});
+    return divideWide(a, b)[which == OpUDiv ? 0 : 1];
   };
   if (instruction == OpUMod || instruction == OpUDiv)
     return divideSizes(instruction, operands[0].value, operands[1].value);
@@ -48,8 +49,9 @@ Ids FunctionWriter::divideWide(Id dividend, Id divisor) {
   // Each turn moves a bit of the dividend into the remainder, and puts one of the quotient in its place.
   const auto takeBit = [&](const Ids& state) {
     const auto doubled = [&](Id x, Id lowest) {
-      return compute(OpBitwiseOr, wide,
-                     {compute(OpShiftLeftLogical, wide, {x, u32(1)}), resize(lowest, 1, 64, false)});
+      return compute(
+          OpBitwiseOr, wide,
+          {compute(OpShiftLeftLogical, wide, {x, module_.integer(64, 1)}), resize(lowest, 1, 64, false)});
     };
     const auto highest = [&](Id x) { return compute(OpSLessThan, bit, {x, zero}); };
     const Id rest = doubled(state[1], highest(state[0]));
@@ -64,8 +66,8 @@ Ids FunctionWriter::divideWide(Id dividend, Id divisor) {
     const Ids last = loop({wide, wide, word}, {dividend, zero, u32(0)}, goesOn, takeBit);
     return Ids{last[0], last[1]};
   };
-  const Id high =
-      compute(OpShiftRightLogical, wide, {compute(OpBitwiseOr, wide, {dividend, divisor}), u32(32)});
+  const Id high = compute(OpShiftRightLogical, wide,
+                          {compute(OpBitwiseOr, wide, {dividend, divisor}), module_.integer(64, 32)});
   return branch(compute(OpIEqual, bit, {high, zero}), {wide, wide}, inWords, bitByBit);
 }
 
