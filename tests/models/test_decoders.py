@@ -18,7 +18,8 @@ def printed(pytestconfig, example, *arguments):
 
 def test_whispers_merged_decoder_agrees_with_onnx_runtime(tmp_path):
     settings = {"device": "cpu", "threads": 1, "tokens": 20, "precision": "f32", "random": False}
-    assert decode.measure("whisper", "f32", Namespace(folder=tmp_path, scores=[], **settings))
+    options = Namespace(folder=tmp_path, scores=[], peers=["onnxruntime"], **settings)
+    assert decode.measure("whisper", "f32", options)
 
 
 def test_the_transcription_example(pytestconfig, tmp_path):
