@@ -42,7 +42,7 @@ void widenChannels(ir::Graph& graph, int64_t multiple);
 // Computes 3x3 convolutions with fewer multiplications, where that outweighs the larger weights.
 void useWinograd(ir::Graph& graph);
 
-// Turns a convolution into a contraction over patches, or into a sum over windows if it is depthwise.
+// Turns a convolution into a contraction over patches, or into a sum over windows if its groups are narrow.
 void lowerConvolutions(ir::Graph& graph);
 
 // Turns each product of operands that are widened from 8 bits, less a zero point and perhaps scaled, into an

@@ -1,4 +1,4 @@
-// Runs an executable on a stream of its own, by replaying one graph for each set of input shapes.
+// Runs an executable on a stream of its own, by replaying one graph for each plan of launches.
 #include <algorithm>
 #include <list>
 
